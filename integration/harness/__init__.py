@@ -1,0 +1,1 @@
+"""Real hosts for testing configure-helper. integration/README.md describes the interface."""

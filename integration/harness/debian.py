@@ -1,0 +1,91 @@
+"""File systems and programs made from Debian's packages."""
+
+import functools
+import shutil
+from pathlib import Path
+
+from .cache import part
+from .shell import run
+
+HOST_PACKAGES = """
+    systemd systemd-sysv dbus udev kmod procps iproute2 iptables nftables conntrack libcap2-bin logrotate
+    e2fsprogs xfsprogs fdisk mdadm curl ca-certificates busybox-static python3-minimal libpython3-stdlib python3-yaml
+    containerd runc containernetworking-plugins
+""".split()
+IMAGE_PACKAGES = ["busybox-static", "iptables", "conntrack"]
+ETCD_PACKAGES = ["etcd-server", "etcd-client"]
+
+
+@functools.cache
+def _mirror() -> str:
+    """The Debian mirror in this machine's apt sources. apt lists only those whose indexes it has fetched."""
+    run("apt-get", "update", "-qq", check=False)
+    listing = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian", "Codename: bookworm")
+    return listing.stdout.split()[0]
+
+
+def _bootstrap(target: Path, packages: list[str], variant: str, suite: str = "bookworm") -> None:
+    options = ["--mode=root", f"--variant={variant}", f"--include={','.join(packages)}"]
+    # In a mount namespace of its own, an interrupted build leaves nothing mounted in the cache.
+    run("unshare", "--mount", "mmdebstrap", *options, suite, target, f"deb {_mirror()} {suite} main")
+
+
+def _install_host(root: Path, packages: list[str]) -> None:
+    _bootstrap(root, packages, "apt")
+    (root / "etc/resolv.conf").write_text("")
+    (root / "etc/machine-id").write_text("")
+
+
+def host_root() -> Path:
+    """The root file system of a container host."""
+    return part("host-root", lambda root: _install_host(root, HOST_PACKAGES), HOST_PACKAGES)
+
+
+def vm_image() -> Path:
+    """A folder with `root.img`, `vmlinuz` and `initrd.img`."""
+    packages = [*HOST_PACKAGES, "linux-image-amd64"]
+
+    def build(folder: Path) -> None:
+        root = folder / "root"
+        _install_host(root, packages)
+        for name in ("vmlinuz", "initrd.img"):
+            shutil.copy(root / name, folder / name)
+        run("mkfs.ext4", "-q", "-d", root, folder / "root.img", "10G")
+        shutil.rmtree(root)
+
+    return part("vm-image", build, packages)
+
+
+def qemu_root() -> Path:
+    """QEMU, unpacked and not installed: its package conflicts with a newer qemu-utils."""
+    packages = ["qemu-system-x86", "qemu-utils"]
+    return part("qemu", lambda root: _bootstrap(root, packages, "extract"), packages)
+
+
+def image_root() -> Path:
+    """What every container image holds beside its program: libc, a shell and iptables."""
+
+    def build(root: Path) -> None:
+        _bootstrap(root, IMAGE_PACKAGES, "extract")
+        for unused in ("usr/share", "usr/lib/x86_64-linux-gnu/gconv", "var", "dev", "etc/apt"):
+            shutil.rmtree(root / unused)
+        for applet in ("sh", "sleep", "cat"):
+            (root / "bin" / applet).symlink_to("busybox")
+        for family in ("iptables", "ip6tables"):
+            for suffix in ("", "-save", "-restore"):
+                (root / "usr/sbin" / f"{family}{suffix}").symlink_to("xtables-nft-multi")
+
+    return part("image-root", build, IMAGE_PACKAGES)
+
+
+def etcd_binaries() -> Path:
+    """A folder with `etcd` and `etcdctl` 3.5, which only Debian 13 packages."""
+
+    def build(folder: Path) -> None:
+        root = folder / "root"
+        _bootstrap(root, ETCD_PACKAGES, "extract", "trixie")
+        for name in ("etcd", "etcdctl"):
+            shutil.copy(root / "usr/bin" / name, folder)
+        shutil.rmtree(root)
+
+    return part("etcd", build, ETCD_PACKAGES)

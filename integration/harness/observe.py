@@ -1,0 +1,55 @@
+"""Snapshots of a host. Two that are equal show that nothing restarted, or that nothing was written."""
+
+import csv
+from pathlib import Path
+
+from .host import Host
+
+PROGRAMS = (
+    "containerd",
+    "kubelet",
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kube-proxy",
+)
+
+
+def processes(host: Host) -> dict[str, list[int]]:
+    """The process ids of each component that runs."""
+    return {program: pids for program in PROGRAMS if (pids := host.pids(program))}
+
+
+def files(host: Host, *folders: str | Path) -> dict[str, str]:
+    """Inode and change time of everything below `folders`: any write, rename, chmod or chown alters one."""
+    listing = host.run("find", "-H", *folders, "-printf", r"%p\t%i %C@\n").stdout
+    return dict(line.split("\t") for line in listing.splitlines())
+
+
+def manifests(host: Host) -> dict[str, str]:
+    """Like `files`, for the static pods, by name without extension."""
+    folder = Path("/etc/kubernetes/manifests")
+    return {Path(path).stem: stamp for path, stamp in files(host, folder).items() if Path(path) != folder}
+
+
+def changed(before: dict, after: dict) -> set[str]:
+    return {key for key in before | after if before.get(key) != after.get(key)}
+
+
+def restarted(host: Host, before: dict[str, list[int]]) -> set[str]:
+    """The components whose processes differ from `before`, but for those that gave up by themselves.
+
+    A leader exits when the API server is away for ten seconds. The kubelet then restarts it in the same pod.
+    """
+    return {name for name in changed(before, processes(host)) if not _lost_its_lease(host, name)}
+
+
+def _lost_its_lease(host: Host, name: str) -> bool:
+    logs = f"/var/log/{name}.log /var/log/pods/*/{name}/*.log"
+    return host.sh(f"grep -lsiE 'leader ?election lost' {logs} || true") != ""
+
+
+def credentials(host: Host, name: str = "known_tokens.csv") -> list[tuple[str, str]]:
+    """User and secret of each row in one of the API server's credential files."""
+    return [(row[1], row[0]) for row in csv.reader(host.read(f"/etc/srv/kubernetes/{name}").splitlines())]
