@@ -1,0 +1,14 @@
+//! Text in and out. Nothing here knows about settings or machines.
+
+pub mod credentials;
+pub mod kubeconfig;
+pub mod template;
+pub mod yaml;
+
+use std::borrow::Cow;
+
+/// UTF-8, or what a byte order mark says. `None` if the bytes are neither.
+pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then_some(text)
+}

@@ -1,0 +1,25 @@
+//! Makes a machine match its metadata, and touches only what differs.
+//!
+//! Imports run one way, from the top of this table down; `docs/architecture.md` has the picture.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`cli`] | Arguments, output, exit status |
+//! | [`run`] | Orders the stages |
+//! | [`model`] | What each component needs, as pure functions |
+//! | [`apply`] | Carries out a plan |
+//! | [`remote`] | The metadata server, downloads, the API server |
+//! | [`settings`] | The key catalogue and typed values |
+//! | [`plan`] | Resources, and desired against observed |
+//! | [`host`] | This machine |
+//! | [`mod@format`] | Text in and out |
+
+pub mod apply;
+pub mod cli;
+pub mod format;
+pub mod host;
+pub mod model;
+pub mod plan;
+pub mod remote;
+pub mod run;
+pub mod settings;

@@ -1,0 +1,49 @@
+//! Facts about the machine. `run::facts` observes them; components only read them.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::plan::Owner;
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// False beneath `--root`, where there are only files.
+    pub live: bool,
+    /// Without its domain.
+    pub hostname: String,
+    /// What the host name resolves to.
+    pub address: Option<IpAddr>,
+    /// What `ETCD_HOSTNAME`, or else the host name, resolves to.
+    pub etcd_address: Option<IpAddr>,
+    /// `amd64` or `arm64`.
+    pub arch: &'static str,
+    /// The `ID` of `os-release`, such as `cos`, `ubuntu` or `flatcar`.
+    pub os: String,
+    pub kube_home: &'static str,
+    pub cgroup_v2: bool,
+    /// Whether containerd or Docker is installed. Assumed beneath `--root`.
+    pub has_container_runtime: bool,
+    pub has_docker_unit: bool,
+    pub users: BTreeMap<String, Owner>,
+    pub groups: BTreeMap<String, u32>,
+}
+
+/// A plain machine that is not this one, for checks that need none.
+impl Default for Machine {
+    fn default() -> Self {
+        Self {
+            live: false,
+            hostname: "localhost".to_owned(),
+            address: Some([127, 0, 0, 1].into()),
+            etcd_address: Some([127, 0, 0, 1].into()),
+            arch: "amd64",
+            os: String::new(),
+            kube_home: "/home/kubernetes",
+            cgroup_v2: true,
+            has_container_runtime: true,
+            has_docker_unit: false,
+            users: [("root".to_owned(), Owner::ROOT)].into(),
+            groups: [("root".to_owned(), 0)].into(),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What the machine should have. Each component is a pure function from a [`Context`] to resources.
+
+mod accounts;
+mod context;
+mod flags;
+mod machine;
+pub mod paths;
+pub mod pod;
+mod release;
+mod workload;
+
+pub mod pki;
+mod scheduler;
+
+pub use accounts::{Account, Tokens};
+use anyhow::Result;
+pub use context::Context;
+pub use flags::Flags;
+pub use machine::Machine;
+pub use release::{Bundle, Release};
+pub use workload::{PodTemplate, Workload};
+
+use crate::plan::Resource;
+use crate::settings::Refused;
+
+type Component = fn(&Context) -> Result<Vec<Resource>>;
+
+#[rustfmt::skip]
+const EVERY_MACHINE: &[Component] = &[
+    pki::resources,
+];
+
+#[rustfmt::skip]
+const MASTER: &[Component] = &[
+    scheduler::resources,
+];
+
+#[rustfmt::skip]
+const NODE: &[Component] = &[
+];
+
+/// The resources of every component. Refused settings are gathered from all of them.
+pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
+    let (mut resources, mut faults) = (Vec::new(), Vec::new());
+    for component in EVERY_MACHINE.iter().chain(if cx.settings.is_master() { MASTER } else { NODE }) {
+        match component(cx) {
+            Ok(more) => resources.extend(more),
+            Err(error) => {
+                let Refused(more) = error.downcast()?;
+                let new: Vec<_> = more.into_iter().filter(|fault| !faults.contains(fault)).collect();
+                faults.extend(new);
+            }
+        }
+    }
+    if faults.is_empty() { Ok(resources) } else { Err(Refused(faults).into()) }
+}
+
+#[cfg(test)]
+pub mod testing;

@@ -1,0 +1,61 @@
+//! A program, described once. It becomes a static pod.
+
+use anyhow::Result;
+
+use super::{Context, Flags, pod};
+use crate::format::template::Markers;
+use crate::plan::{Process, Resource, RunAs};
+
+#[derive(Default)]
+pub struct Workload {
+    /// Such as `etcd-events`.
+    pub name: &'static str,
+    /// The name of its binary and its image, such as `etcd`.
+    pub program: &'static str,
+    /// The whole command line after the program.
+    pub args: Flags,
+    /// Added to the pod's first container.
+    pub env: Vec<(String, String)>,
+    /// `None` for root.
+    pub user: Option<RunAs>,
+    pub log: Option<String>,
+    pub oom_score: Option<i32>,
+    /// See [`crate::plan::Health`].
+    pub health: Option<crate::plan::Health>,
+    pub pod: PodTemplate,
+}
+
+#[derive(Default)]
+pub struct PodTemplate {
+    /// The template's name in the release's bundle.
+    pub name: &'static str,
+    /// Serves when there is no bundle.
+    pub built_in: Option<&'static str>,
+    /// The user's own text, in place of both.
+    pub custom: Option<String>,
+    /// The manifest's path, if it is not the template's name in the usual folder.
+    pub path: Option<String>,
+    /// On top of those that every pod has: see [`pod::common_markers`].
+    pub markers: Markers,
+}
+
+impl Workload {
+    pub fn resources(self, cx: &Context) -> Result<Vec<Resource>> {
+        let Some(pod) = pod::render(cx, &self)? else {
+            return Ok(vec![Resource::Note(format!("{} is off: the release has no template for it", self.name))]);
+        };
+        // Older templates have no place for a user, so the pod itself says who writes the log.
+        let writer = pod::user(&pod.manifest);
+        let log = self.log.as_ref().map(|path| cx.log_file(path, writer)).transpose()?;
+        Ok(log.into_iter().chain([pod.into()]).collect())
+    }
+
+    pub(super) fn process(&self) -> Process {
+        Process {
+            program: self.program.to_owned(),
+            oom_score: self.oom_score,
+            health: self.health.clone(),
+            log: self.log.clone(),
+        }
+    }
+}
