@@ -1,0 +1,101 @@
+//! Where a machine's metadata comes from: the GCE metadata server, or a folder that stands in for it.
+
+mod folder;
+mod folder_watch;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::settings::{Fault, Snapshot};
+pub use server::AccessToken;
+use server::Server;
+
+/// By address, so that the first request of a boot does not wait for DNS.
+pub const DEFAULT_HOST: &str = "169.254.169.254";
+
+/// Four times what GCE stores in one attribute.
+const ATTRIBUTE_LIMIT: usize = 1 << 20;
+/// Sixteen times what GCE stores for one machine.
+const TOTAL_LIMIT: usize = 8 << 20;
+
+/// The value of each of the [`crate::settings::ATTRIBUTES`] that is set.
+pub type Attributes = BTreeMap<String, Vec<u8>>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A metadata server at `HOST[:PORT]`.
+    Server(String),
+    /// A folder with one file per attribute.
+    Folder(PathBuf),
+}
+
+impl Source {
+    /// All metadata as of one moment. Waits up to `timeout` for a server that is down or busy.
+    pub async fn snapshot(&self, timeout: Duration) -> Result<Snapshot> {
+        match self {
+            Self::Server(host) => Server::new(host)?.snapshot(timeout).await,
+            Self::Folder(path) => Ok(Snapshot { attributes: folder::read(path)?, ..Snapshot::default() }),
+        }
+    }
+
+    /// Sleeps until the attributes can be read and differ from `known`, and returns them.
+    ///
+    /// It compares before it sleeps, so a change between two calls is not lost and a call may be cancelled at any time.
+    /// Outages are logged and waited out; an error means that watching is impossible.
+    pub async fn changed(&self, known: Option<&Attributes>) -> Result<Attributes> {
+        match self {
+            Self::Server(host) => Ok(Server::new(host)?.changed(known).await),
+            Self::Folder(path) => folder_watch::changed(path, known).await,
+        }
+    }
+
+    /// The OAuth scopes of the machine's service account; none if it has no account.
+    pub async fn scopes(&self, timeout: Duration) -> Result<Vec<String>> {
+        match self {
+            Self::Server(host) => Server::new(host)?.scopes(timeout).await,
+            Self::Folder(_) => Ok(Vec::new()),
+        }
+    }
+
+    /// A token of the machine's service account, if it has one. It may have only minutes left: ask before each use.
+    pub async fn access_token(&self, timeout: Duration) -> Result<Option<AccessToken>> {
+        match self {
+            Self::Server(host) => Server::new(host)?.access_token(timeout).await,
+            Self::Folder(_) => Ok(None),
+        }
+    }
+
+    /// Tries once to set the guest attribute `configure-helper/KEY`, and says whether it was stored.
+    ///
+    /// Guest attributes are off by default, allow ten writes a minute and can be read by any local user.
+    pub async fn publish(&self, key: &str, value: &str) -> bool {
+        let Self::Server(host) = self else { return false };
+        let outcome = async { Server::new(host)?.put_guest_attribute(key, value).await }.await;
+        outcome.inspect_err(|error| tracing::debug!("guest attribute {key} was not stored: {error:#}")).is_ok()
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Server(host) => write!(f, "the metadata server at {host}"),
+            Self::Folder(path) => write!(f, "the metadata folder {}", path.display()),
+        }
+    }
+}
+
+/// Size is the operator's doing and no retry cures it, so it counts as bad settings.
+fn check_size(name: &str, size: usize, limit: usize) -> Result<()> {
+    if size > limit {
+        let cause = format!("is larger than the limit of {} MiB", limit >> 20);
+        return Err(Fault::in_attribute(name, cause, "check that it holds the right content").into());
+    }
+    Ok(())
+}
