@@ -73,6 +73,14 @@ impl Value for u64 {
     }
 }
 
+impl Value for i64 {
+    const KIND: &'static str = "number";
+
+    fn parse(text: &str) -> Result<Self, Invalid> {
+        text.trim().parse().map_err(|_| Invalid::new("is not a whole number", "write only digits and a sign"))
+    }
+}
+
 /// Line and paragraph separators end a line for some YAML readers.
 fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')

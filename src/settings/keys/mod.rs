@@ -19,6 +19,12 @@ groups! {
     credentials,
     pki,
     scheduler,
+    kubelet,
+    runtime,
+    kube_proxy,
+    logs,
+    addons,
+    retired,
 }
 
 pub fn all() -> impl Iterator<Item = &'static Spec> {

@@ -1,0 +1,40 @@
+use crate::settings::Settings;
+use crate::settings::value::*;
+
+impl Settings {
+    /// Whether the node problem detector runs as a service on each node.
+    pub fn has_standalone_problem_detector(&self) -> bool {
+        &*self[ENABLE_NODE_PROBLEM_DETECTOR] == "standalone"
+    }
+}
+
+keys! { "Kubelet and node problem detector":
+    /// The kubelet's arguments. Its configuration file is the `kubelet-config` attribute.
+    KUBELET_ARGS: Words;
+    /// Refuses metadata that has no `kubelet-config` attribute.
+    REQUIRE_METADATA_KUBELET_CONFIG_FILE: bool;
+    /// The address at which a master's own kubelet registers. It also needs `KUBELET_CERT` and `KUBELET_KEY`.
+    KUBELET_APISERVER: Option<Word>;
+    /// Makes the kubelet's bootstrap kubeconfig from `KUBELET_CERT` and `KUBELET_KEY`. When off, a kubeconfig comes from an attribute.
+    CREATE_BOOTSTRAP_KUBECONFIG: bool = "true";
+    /// That attribute is `bootstrap-kubeconfig`, and not the final `kubeconfig`.
+    FETCH_BOOTSTRAP_KUBECONFIG: bool;
+    /// Installs the plugin with which the kubelet logs in to Google's registries.
+    ENABLE_AUTH_PROVIDER_GCP: bool;
+    /// Where that plugin's configuration goes. By default `cri-auth-config.yaml` in `KUBE_HOME`.
+    AUTH_PROVIDER_GCP_LINUX_CONF_FILE: Option<AbsolutePath>;
+    /// The older switch for that plugin's configuration.
+    ENABLE_CREDENTIAL_SIDECAR: bool, releases("1.19 to 1.25");
+    /// `daemonset` runs the node problem detector as an addon, and `standalone` as a service on each node.
+    ENABLE_NODE_PROBLEM_DETECTOR: Word;
+    /// The port of the standalone detector.
+    NODE_PROBLEM_DETECTOR_PORT: u32 = "20256";
+    /// Its verbosity argument.
+    NPD_TEST_LOG_LEVEL: Words = "--v=2";
+    /// More arguments for it, before the usual ones.
+    NPD_TEST_ARGS: Words;
+    /// More arguments for it, after the usual ones.
+    EXTRA_NPD_ARGS: Words;
+    /// Its arguments, in place of all those above.
+    NODE_PROBLEM_DETECTOR_CUSTOM_FLAGS: Words;
+}
