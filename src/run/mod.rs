@@ -1,1 +1,3 @@
 //! Orders the stages of each command.
+
+pub mod init;
