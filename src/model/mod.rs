@@ -9,6 +9,7 @@ pub mod pod;
 mod release;
 mod workload;
 
+pub mod cluster;
 pub mod pki;
 mod scheduler;
 
@@ -33,6 +34,7 @@ const EVERY_MACHINE: &[Component] = &[
 #[rustfmt::skip]
 const MASTER: &[Component] = &[
     scheduler::resources,
+    cluster::resources,
 ];
 
 #[rustfmt::skip]

@@ -1,3 +1,4 @@
 //! Orders the stages of each command.
 
+pub mod cluster;
 pub mod init;

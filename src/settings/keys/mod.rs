@@ -18,6 +18,7 @@ groups! {
     cluster,
     credentials,
     pki,
+    api_objects,
     scheduler,
     kubelet,
     runtime,
