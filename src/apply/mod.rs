@@ -1,1 +1,5 @@
 //! Carries out plans on this machine.
+
+pub mod addresses;
+pub mod firewall;
+pub mod kernel;

@@ -2,6 +2,7 @@
 
 pub mod credentials;
 pub mod kubeconfig;
+pub mod mountinfo;
 pub mod template;
 pub mod yaml;
 

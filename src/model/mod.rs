@@ -2,11 +2,14 @@
 
 mod accounts;
 mod context;
+pub mod firewall;
 mod flags;
 mod machine;
+pub mod network;
 pub mod paths;
 pub mod pod;
 mod release;
+pub mod storage;
 mod workload;
 
 pub mod cluster;

@@ -57,3 +57,10 @@ impl std::fmt::Display for Change {
         self.reason.iter().try_for_each(|reason| write!(f, " ({reason})"))
     }
 }
+
+/// What a stage did or would do, and what the operator should know of it.
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+}

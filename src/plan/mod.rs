@@ -2,10 +2,13 @@
 
 mod change;
 mod desired;
+pub mod disks;
+pub mod firewall;
+pub mod mounts;
 mod readers;
 mod resource;
 
-pub use change::{Action, Change, Mode};
+pub use change::{Action, Change, Effects, Mode};
 pub use desired::{Desired, FileKind, ManagedFile, Service, StaticPod};
 pub use readers::pod_users;
 pub use resource::*;

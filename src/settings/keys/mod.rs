@@ -23,6 +23,8 @@ groups! {
     kubelet,
     runtime,
     kube_proxy,
+    storage,
+    firewall,
     logs,
     addons,
     retired,

@@ -1,0 +1,45 @@
+//! Addresses that this machine answers on.
+
+use std::fs;
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+
+use super::tool::Tool;
+
+/// Whether the kernel delivers packets for `address` to this machine, through an interface's address or a route.
+pub fn is_local(address: Ipv4Addr) -> Result<bool> {
+    let routes = fs::read_to_string("/proc/net/fib_trie").context("read /proc/net/fib_trie")?;
+    let leaf = format!("{address}\n");
+    let mut leaves = routes.split("|-- ").filter(|text| text.starts_with(&leaf));
+    Ok(leaves.any(|text| text.contains("/32 host LOCAL")))
+}
+
+pub fn on_loopback(address: Ipv4Addr) -> Result<bool> {
+    let mut interfaces = nix::ifaddrs::getifaddrs().context("list the machine's addresses")?;
+    Ok(interfaces.any(|interface| {
+        let own = interface.address.and_then(|own| own.as_sockaddr_in().map(|own| own.ip()));
+        interface.interface_name == "lo" && own == Some(address)
+    }))
+}
+
+pub fn set_on_loopback(address: Ipv4Addr, present: bool) -> Result<()> {
+    ip(&format!("address {} {address}/32 dev lo scope host", if present { "replace" } else { "delete" }))
+}
+
+/// On the interface of the default route, where kube-up looks when it moves the address to another master.
+pub fn add_local_route(address: Ipv4Addr) -> Result<()> {
+    let routes = fs::read_to_string("/proc/net/route").context("read /proc/net/route")?;
+    let mut rows = routes.lines().map(|line| line.split('\t').collect::<Vec<_>>());
+    let default = rows.find(|row| matches!(row[..], [_, "00000000", _, _, _, _, _, "00000000", ..]));
+    ip(&format!("route replace local {address}/32 dev {}", default.map_or("lo", |row| row[0])))
+}
+
+pub fn delete_local_route(address: Ipv4Addr) -> Result<()> {
+    ip(&format!("route delete local {address}/32"))
+}
+
+fn ip(command: &str) -> Result<()> {
+    let ip = Tool::find("ip")?;
+    ip.check(ip.output(&[&"-batch", &"-"], &format!("{command}\n"))?).map(drop).with_context(|| format!("ip {command}"))
+}
