@@ -23,6 +23,7 @@ const FIXED: &[(&str, &str)] = &[
     ("NETWORK_PROVIDER", "kubenet"),
     ("ENABLE_AUTH_PROVIDER_GCP", "false"),
     ("KUBE_USER", "admin"),
+    ("ENABLE_LEGACY_ABAC", "false"),
     ("SERVICEACCOUNT_ISSUER", "https://kubernetes.io/kubernetes"),
     (
         "ADMISSION_CONTROL",

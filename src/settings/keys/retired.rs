@@ -45,8 +45,6 @@ keys! { "Keys without effect":
     E2E_STORAGE_TEST_ENVIRONMENT: Document, unused(NEVER);
     /// The number of Elasticsearch pods.
     ELASTICSEARCH_LOGGING_REPLICAS: Document, unused(NEVER);
-    /// A self-check of the API server's watch cache.
-    ENABLE_KUBE_WATCHCACHE_CONSISTENCY_CHECKER: Document, unused(NEVER);
     /// Heapster's CPU.
     HEAPSTER_GCP_BASE_CPU: Document, unused(HEAPSTER);
     /// Heapster's memory.
