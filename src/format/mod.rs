@@ -4,6 +4,7 @@ pub mod credentials;
 pub mod kubeconfig;
 pub mod mountinfo;
 pub mod template;
+pub mod unit;
 pub mod yaml;
 
 use std::borrow::Cow;
