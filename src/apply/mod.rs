@@ -3,3 +3,4 @@
 pub mod addresses;
 pub mod firewall;
 pub mod kernel;
+pub mod services;

@@ -1,1 +1,3 @@
 //! Arguments, output and exit status.
+
+pub mod logging;

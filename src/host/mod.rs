@@ -3,10 +3,14 @@
 mod command;
 pub mod disks;
 pub mod iptables;
+pub mod journal;
 pub mod kernel;
 pub mod mounts;
 pub mod network;
+pub mod oom;
+pub mod process;
 mod root;
+pub mod systemd;
 pub mod tool;
 
 pub use command::command;

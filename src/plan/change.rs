@@ -15,6 +15,7 @@ pub enum Action {
     Create,
     Update,
     Remove,
+    Reload,
     Start,
     Restart,
     Stop,

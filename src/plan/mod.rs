@@ -1,5 +1,6 @@
 //! What should exist, and how that differs from what does. Pure: nothing here touches the machine.
 
+pub mod activation;
 mod change;
 mod desired;
 pub mod disks;
