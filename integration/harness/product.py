@@ -30,14 +30,19 @@ def unit(host: Host) -> str:
     return f"configure-helper-{phase(host)}.service"
 
 
-def install(host: Host, *arguments: str) -> None:
-    """Installs the binary, and the oneshot with `arguments` added, to run at every later boot."""
+def install(host: Host, *arguments: str, retry: bool = False) -> None:
+    """Installs the binary, and the oneshot with `arguments` added, to run at every later boot.
+
+    Only with `retry` does systemd repeat a failed run, because a second try would hide the first one's fault.
+    """
     name = unit(host)
     host.put(binary(), "/usr/bin/configure-helper")
     host.put(REPOSITORY / "systemd" / name, f"{IMAGE_UNITS}/{name}", 0o644)
     if arguments:
         command = " ".join(["/usr/bin/configure-helper", "--phase", phase(host), *arguments])
         host.write(f"{IMAGE_UNITS}/{name}.d/arguments.conf", f"[Service]\nExecStart=\nExecStart={command}\n")
+    if not retry:
+        host.write(f"{IMAGE_UNITS}/{name}.d/no-retry.conf", "[Service]\nRestart=no\n")
     host.run("ln", "-sf", f"../{name}", f"{IMAGE_UNITS}/multi-user.target.wants/")
     host.run("systemctl", "daemon-reload")
 
