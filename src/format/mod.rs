@@ -1,5 +1,6 @@
 //! Text in and out. Nothing here knows about settings or machines.
 
+pub mod checksum;
 pub mod credentials;
 pub mod kubeconfig;
 pub mod mountinfo;

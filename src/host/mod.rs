@@ -1,5 +1,6 @@
 //! This machine: its files, processes, disks and service manager.
 
+pub mod archive;
 mod command;
 pub mod disks;
 pub mod iptables;

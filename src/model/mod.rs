@@ -1,6 +1,7 @@
 //! What the machine should have. Each component is a pure function from a [`Context`] to resources.
 
 mod accounts;
+pub mod artifacts;
 mod context;
 pub mod firewall;
 mod flags;

@@ -1,6 +1,7 @@
 //! Everything that is reached over the network.
 
 pub mod apiserver;
+pub mod download;
 pub mod metadata;
 pub mod retry;
 #[cfg(test)]

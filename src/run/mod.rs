@@ -2,4 +2,5 @@
 
 pub mod cluster;
 pub mod init;
+pub mod install;
 pub mod network;

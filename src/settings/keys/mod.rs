@@ -33,6 +33,7 @@ groups! {
     firewall,
     logs,
     addons,
+    install,
     retired,
 }
 

@@ -1,0 +1,137 @@
+//! Which downloads this machine needs, from where, and what is kept of each.
+
+mod artifact;
+mod pins;
+#[cfg(test)]
+mod tests;
+mod tools;
+
+pub use artifact::{Artifact, Keep, Kind, Pick, file_name};
+pub use tools::{installs_containerd, runtime_folders};
+
+use super::Machine;
+use crate::settings::keys::*;
+use crate::settings::value::Value;
+use crate::settings::{Settings, Version};
+
+pub const SERVER: &str = "server";
+pub const MANIFESTS: &str = "manifests";
+/// The programs of components that run as services.
+pub const SERVICE_BIN: &str = "/opt/kubernetes/bin";
+/// Beneath `KUBE_HOME`: image archives and their `*.docker_tag` files.
+pub const IMAGE_FOLDER: &str = "kube-docker-files";
+/// Beneath `KUBE_HOME`: the folder that holds [`BUNDLE`].
+pub const BUNDLE_PARENT: &str = "kube-manifests/kubernetes";
+pub const BUNDLE: &str = "gci-trusty";
+
+const CREDENTIAL_PROVIDER: &str = "auth-provider-gcp";
+
+/// All that the machine needs. While the `release` is unknown, the tools whose version follows it are left out.
+pub fn wanted(settings: &Settings, machine: &Machine, release: Option<u32>) -> Vec<Artifact> {
+    let needs = Needs { settings, machine, release };
+    let all = [
+        Some(needs.server()),
+        Some(needs.manifests()),
+        needs.etcd(),
+        needs.containerd(),
+        needs.runc(),
+        needs.cni_plugins(),
+        needs.credential_provider(),
+        needs.exec_auth_plugin(),
+        needs.problem_detector(),
+        needs.crictl(),
+        needs.mounter(),
+    ];
+    all.into_iter().flatten().filter(|artifact| !artifact.mirrors.is_empty()).collect()
+}
+
+/// The minor version, where the settings tell it before any download: in `KUBE_VERSION` or the archive's address.
+pub fn stated_release(settings: &Settings) -> Option<u32> {
+    let in_address = || {
+        let parts = settings[SERVER_BINARY_TAR_URL].0.first()?.path_segments()?;
+        parts.filter(|part| part.starts_with("v1.")).find_map(|part| Version::parse(part).ok())
+    };
+    settings[KUBE_VERSION].clone().or_else(in_address).map(|version| version.minor)
+}
+
+struct Needs<'a> {
+    settings: &'a Settings,
+    machine: &'a Machine,
+    release: Option<u32>,
+}
+
+impl Needs<'_> {
+    fn home(&self, path: &str) -> String {
+        format!("{}/{path}", self.machine.kube_home)
+    }
+
+    fn program(&self, pick: Pick) -> Keep {
+        Keep::new(Kind::Program, pick, self.home("bin"))
+    }
+
+    fn runs_pods(&self) -> bool {
+        self.machine.has_container_runtime || installs_containerd(self.settings, self.machine)
+    }
+
+    fn is_service(&self, component: &str) -> bool {
+        self.settings[SYSTEMD_COMPONENTS].has(component) || self.settings[SYSTEMD_COMPONENTS].has("all")
+    }
+
+    fn server(&self) -> Artifact {
+        let binary = |name: &str| Pick::Entry(format!("kubernetes/server/bin/{name}"));
+        let data = |pick, folder| Keep::new(Kind::Data, pick, folder).if_present();
+        let mut keep = vec![
+            self.program(binary("kubectl")).if_present(),
+            data(Pick::Extension("docker_tag"), self.home(IMAGE_FOLDER)),
+            // The licences of some dependencies ask for their source to go along.
+            data(Pick::Entry("kubernetes/LICENSES".into()), self.machine.kube_home.into()),
+            data(Pick::Entry("kubernetes/kubernetes-src.tar.gz".into()), self.machine.kube_home.into()),
+        ];
+        let components: &[&str] = match self.settings.is_master() {
+            true => &["kube-apiserver", "kube-controller-manager", "kube-scheduler", "cloud-controller-manager"],
+            false => &["kube-proxy"],
+        };
+        let (services, pods): (Vec<&str>, Vec<&str>) =
+            components.iter().partition(|&&name| name != "cloud-controller-manager" && self.is_service(name));
+        let proxy_on_master = (self.settings.is_master() && self.is_service("kube-proxy")).then_some("kube-proxy");
+        let service = |name| Keep::new(Kind::Program, binary(name), SERVICE_BIN);
+        keep.extend(services.into_iter().chain(proxy_on_master).map(service));
+        if self.runs_pods() || self.settings.is_node() {
+            keep.push(self.program(binary("kubelet")));
+            keep.push(Keep::new(Kind::Program, binary("mounter"), self.home("containerized_mounter")).if_present());
+            keep.extend(pods.iter().map(|name| data(binary(&format!("{name}.tar")), self.home(IMAGE_FOLDER))));
+            if self.credential_provider().is_none_or(|own| own.mirrors.is_empty()) {
+                keep.push(Keep::new(Kind::Program, binary(CREDENTIAL_PROVIDER), self.provider_folder()).if_present());
+            }
+        }
+        let mirrors = self.settings[SERVER_BINARY_TAR_URL].0.clone();
+        let checksum = self.settings[SERVER_BINARY_TAR_HASH].clone();
+        Artifact { checksum, ..Artifact::new(SERVER, "SERVER_BINARY_TAR", mirrors, keep) }
+    }
+
+    fn manifests(&self) -> Artifact {
+        let keep = vec![
+            Keep::new(Kind::Data, Pick::Entry(format!("kubernetes/{BUNDLE}")), self.home(BUNDLE_PARENT)),
+            self.program(Pick::Named("health-monitor.sh")).if_present(),
+        ];
+        let mirrors = self.settings[KUBE_MANIFESTS_TAR_URL].0.clone();
+        let checksum = self.settings[KUBE_MANIFESTS_TAR_HASH].clone();
+        Artifact { checksum, ..Artifact::new(MANIFESTS, "KUBE_MANIFESTS_TAR", mirrors, keep) }
+    }
+
+    fn etcd(&self) -> Option<Artifact> {
+        (self.settings.is_master() && self.is_service("etcd")).then(|| {
+            let program = |name| Keep::new(Kind::Program, Pick::Named(name), SERVICE_BIN);
+            let keep = vec![program("etcd"), program("etcdctl").if_present(), program("etcdutl").if_present()];
+            Artifact {
+                checksum: self.settings[ETCD_TAR_HASH].clone(),
+                checksum_file: Some("SHA256SUMS".into()),
+                ..Artifact::new("etcd", "ETCD_TAR", self.settings[ETCD_TAR_URL].0.clone(), keep)
+            }
+        })
+    }
+
+    fn provider_folder(&self) -> String {
+        self.settings[AUTH_PROVIDER_GCP_LINUX_BIN_DIR].as_deref().map_or_else(|| self.home("bin"), str::to_owned)
+    }
+}

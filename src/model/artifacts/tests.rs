@@ -1,0 +1,83 @@
+use std::path::Path;
+
+use super::*;
+use crate::model::testing::Fixture;
+
+const SERVER_URL: &str = "SERVER_BINARY_TAR_URL: http://mirror.test/server.tar.gz\n";
+
+fn needed(fixture: &Fixture) -> Vec<Artifact> {
+    wanted(&fixture.settings, &fixture.machine, Some(fixture.release.version.minor))
+}
+
+fn address(fixture: &Fixture, name: &str) -> Option<String> {
+    needed(fixture).iter().find(|artifact| artifact.name == name).map(|artifact| artifact.mirrors[0].to_string())
+}
+
+#[test]
+fn each_role_keeps_only_its_own_part_of_the_server_archive() {
+    let entries = ["kubelet", "kubeadm", "kube-proxy", "kube-proxy.tar", "kube-scheduler", "kube-scheduler.tar"];
+    for (env, runtime, expected) in [
+        ("", true, "/home/kubernetes/bin/kubelet /home/kubernetes/kube-docker-files/kube-proxy.tar"),
+        ("SYSTEMD_COMPONENTS: all", true, "/home/kubernetes/bin/kubelet /opt/kubernetes/bin/kube-proxy"),
+        (
+            "KUBERNETES_MASTER: true",
+            true,
+            "/home/kubernetes/bin/kubelet /home/kubernetes/kube-docker-files/kube-scheduler.tar",
+        ),
+        ("KUBERNETES_MASTER: true\nSYSTEMD_COMPONENTS: kube-scheduler", false, "/opt/kubernetes/bin/kube-scheduler"),
+    ] {
+        let mut fixture = Fixture::new("v1.34.0", &format!("{SERVER_URL}{env}"));
+        fixture.machine.has_container_runtime = runtime;
+        let (server, mut kept) = (needed(&fixture).remove(0), Vec::new());
+        for entry in entries.map(|name| Path::new("kubernetes/server/bin").join(name)) {
+            let place = |keep: &Keep| Some(format!("{}/{}", keep.folder, keep.place(&entry)?.display()));
+            kept.extend(server.keep.iter().filter_map(place));
+        }
+        assert_eq!(kept.join(" "), expected, "{env}");
+    }
+}
+
+#[test]
+fn addresses_follow_the_release_unless_the_settings_give_them() {
+    let detector = "ENABLE_NODE_PROBLEM_DETECTOR: standalone";
+    for (release, env, name, ending) in [
+        ("v1.18.8", "NETWORK_PROVIDER: kubenet", "cni-plugins", "/v0.8.5/cni-plugins-linux-amd64-v0.8.5.tgz"),
+        (
+            "v1.35.0",
+            "NETWORK_PROVIDER: cni\nCNI_STORAGE_URL_BASE: gs://b/c/",
+            "cni-plugins",
+            "gs://b/c/v1.8.0/cni-plugins-linux-amd64-v1.8.0.tgz",
+        ),
+        ("v1.18.8", "", "crictl", "/crictl/crictl-v1.17.0-linux-amd64"),
+        ("v1.34.0", "CRICTL_VERSION: v1.2.3", "crictl", "/v1.2.3/crictl-v1.2.3-linux-amd64.tar.gz"),
+        ("v1.34.0", "CRICTL_TAR_URL: file:///c.tgz, file:///d.tgz", "crictl", "file:///c.tgz"),
+        ("v1.18.8", detector, "node-problem-detector", "/node-problem-detector/node-problem-detector-v0.8.0.tar.gz"),
+        ("v1.34.0", detector, "node-problem-detector", "/v0.8.21/node-problem-detector-v0.8.21-linux_amd64.tar.gz"),
+        (
+            "v1.34.0",
+            "UBUNTU_INSTALL_CONTAINERD_VERSION: v2.1.4",
+            "containerd",
+            "/v2.1.4/containerd-2.1.4-linux-amd64.tar.gz",
+        ),
+        ("v1.34.0", "UBUNTU_INSTALL_RUNC_VERSION: v1.3.2", "runc", "/v1.3.2/runc.amd64"),
+    ] {
+        let mut fixture = Fixture::new(release, &format!("{SERVER_URL}{env}"));
+        fixture.machine.os = "ubuntu".into();
+        let address = address(&fixture, name).unwrap();
+        assert!(address.ends_with(ending), "{release} {env}: {address}");
+    }
+}
+
+#[test]
+fn without_a_server_archive_only_given_addresses_are_used() {
+    let fixture = Fixture::new("v1.34.0", "NETWORK_PROVIDER: kubenet\nRUNC_URL: file:///runc");
+    assert_eq!(needed(&fixture).iter().map(|artifact| artifact.name).collect::<Vec<_>>(), ["runc"]);
+}
+
+#[test]
+fn the_mounter_leaves_out_what_the_machine_mounts_into_it() {
+    let mounter = needed(&Fixture::new("v1.34.0", "MOUNTER_TAR_URL: file:///mounter.tar")).remove(0);
+    let kept = ["sbin/mount.nfs", "dev/console", "var/lib/kubelet/pods", "etc/resolv.conf"]
+        .map(|entry| mounter.keep[0].place(Path::new(entry)).is_some());
+    assert_eq!(kept, [true, false, false, false]);
+}

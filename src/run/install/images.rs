@@ -1,0 +1,165 @@
+//! Imports the release's image archives into the container runtime, each once.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use backon::{ExponentialBuilder, Retryable};
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::record::write_json;
+use crate::host::{self, Root, split_path};
+use crate::model::Machine;
+use crate::model::artifacts::runtime_folders;
+use crate::plan::{Action, Change, Mode};
+use crate::settings::keys::*;
+use crate::settings::value::Words;
+use crate::settings::{Key, Settings};
+
+/// A runtime that has just started may refuse the first attempts.
+const ATTEMPTS: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(4);
+
+struct Runtime {
+    store: &'static str,
+    /// Where in the store an image's configuration lies, by digest.
+    configurations: &'static str,
+    load: &'static [&'static str],
+    tag: &'static [&'static str],
+}
+
+const CONTAINERD: Runtime = Runtime {
+    store: "/var/lib/containerd",
+    configurations: "io.containerd.content.v1.content/blobs/sha256",
+    load: &["ctr", "-n=k8s.io", "images", "import"],
+    tag: &["ctr", "-n=k8s.io", "images", "tag", "--force"],
+};
+
+const DOCKER: Runtime = Runtime {
+    store: "/var/lib/docker",
+    configurations: "image/overlay2/imagedb/content/sha256",
+    load: &["docker", "load", "-i"],
+    tag: &["docker", "tag"],
+};
+
+/// One import. These are kept inside the runtime's store, so that they are lost with it.
+#[derive(Serialize, Deserialize)]
+struct Imported {
+    archive: String,
+    /// A file of the store that goes when the image is removed.
+    witness: Option<String>,
+}
+
+/// The part of an image archive's `manifest.json` that is used here.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Image {
+    config: String,
+    repo_tags: Vec<String>,
+}
+
+pub struct Importer<'a> {
+    root: &'a Root,
+    runtime: Runtime,
+    load: Vec<String>,
+    tag: Vec<String>,
+    registry: Option<&'a str>,
+    /// Comes first in the commands' `PATH`, for a `ctr` that was installed outside it.
+    tool_folder: &'static str,
+    timeout: Duration,
+}
+
+impl<'a> Importer<'a> {
+    pub fn new(settings: &'a Settings, machine: &Machine, root: &'a Root, docker: bool, timeout: Duration) -> Self {
+        let runtime = if docker && &*settings[CONTAINERD_TEST] != "containerd" { DOCKER } else { CONTAINERD };
+        let command = |key: Key<Words>, usual: &[&str]| match settings.given(key) {
+            Some(words) => words.to_vec(),
+            None => usual.iter().map(|&word| word.to_owned()).collect(),
+        };
+        let (load, tag) = (command(LOAD_IMAGE_COMMAND, runtime.load), command(TAG_IMAGE_COMMAND, runtime.tag));
+        let registry = settings[KUBE_ADDON_REGISTRY].as_deref();
+        Self { root, runtime, load, tag, registry, tool_folder: runtime_folders(machine).0, timeout }
+    }
+
+    /// Imports those of `archives` that the runtime lacks, side by side.
+    pub async fn import(&self, archives: &[String], mode: Mode) -> Result<Vec<Change>> {
+        let list = format!("{}/configure-helper-images.json", self.runtime.store);
+        let known = self.root.read(&list)?.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let mut known: BTreeMap<String, Imported> = known.unwrap_or_default();
+        let mut due = Vec::new();
+        for path in archives {
+            let name = split_path(path).1.trim_end_matches(".tar");
+            let stat = self.root.stat(path)?.map(|stat| (stat.st_size, stat.st_mtime, stat.st_mtime_nsec));
+            let archive = format!("{stat:?} {}", self.registry.unwrap_or_default());
+            let is_there =
+                |last: &Imported| last.archive == archive && last.witness.iter().all(|path| self.root.exists(path));
+            if !known.get(name).is_some_and(is_there) {
+                due.push((name, path, archive));
+            }
+        }
+        let changes = due.iter().map(|(name, ..)| Change::new(Action::Create, "image", *name)).collect();
+        if mode == Mode::Preview || due.is_empty() {
+            return Ok(changes);
+        }
+        let outcomes = join_all(due.iter().map(|(_, path, _)| self.import_one(path))).await;
+        let mut failure = None;
+        for ((name, _, archive), outcome) in due.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(witness) => drop(known.insert(name.to_owned(), Imported { archive, witness })),
+                Err(error) => {
+                    failure = Some(error.context(format!("import the {name} image (see LOAD_IMAGE_COMMAND)")))
+                }
+            }
+        }
+        write_json(self.root, &list, &known)?;
+        failure.map_or(Ok(changes), Err)
+    }
+
+    async fn import_one(&self, path: &str) -> Result<Option<String>> {
+        let archive = self.root.real_path(path)?;
+        let argument = [&*archive.to_string_lossy()];
+        let load = (|| self.run(&self.load, &argument)).retry(ATTEMPTS);
+        tokio::time::timeout(self.timeout, load).await.context("it did not finish within --timeout")??;
+        let image = describe(&archive).unwrap_or_default();
+        for (registry, name) in self.registry.iter().zip(&image.repo_tags) {
+            let renamed = format!("{registry}/{}", split_path(name).1);
+            if renamed == *name {
+                continue;
+            }
+            // The name may be there already, which some commands refuse. A pod that lacks it pulls the image.
+            let names = [&**name, &renamed];
+            let tagged = tokio::time::timeout(self.timeout, self.run(&self.tag, &names)).await;
+            if let Err(error) = tagged.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                tracing::warn!("could not tag {name} as {renamed}: {error:#}");
+            }
+        }
+        let digest = split_path(&image.config).1.trim_end_matches(".json");
+        let witness = format!("{}/{}/{digest}", self.runtime.store, self.runtime.configurations);
+        Ok(self.root.exists(&witness).then_some(witness))
+    }
+
+    async fn run(&self, command: &[String], arguments: &[&str]) -> Result<()> {
+        let [program, options @ ..] = command else { bail!("the command is empty") };
+        let mut command = tokio::process::Command::from(host::command(program));
+        let path = std::env::var("PATH").unwrap_or_default();
+        if !path.split(':').any(|folder| folder == self.tool_folder) {
+            command.env("PATH", format!("{}:{path}", self.tool_folder).trim_end_matches(':'));
+        }
+        let output = command.args(options).args(arguments).kill_on_drop(true).output().await;
+        let output = output.with_context(|| format!("run {program}"))?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{program} ended with {}: {}", output.status, complaint.trim());
+        Ok(())
+    }
+}
+
+/// `None` for an archive in another format, which only the import command needs to understand.
+fn describe(archive: &Path) -> Option<Image> {
+    let mut archive = tar::Archive::new(File::open(archive).ok()?);
+    let mut entries = archive.entries_with_seek().ok()?.map_while(Result::ok);
+    let manifest = entries.find(|entry| entry.path().is_ok_and(|path| path.ends_with("manifest.json")))?;
+    serde_json::from_reader::<_, Vec<Image>>(std::io::BufReader::new(manifest)).ok()?.into_iter().next()
+}
