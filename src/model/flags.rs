@@ -36,6 +36,16 @@ impl Flags {
         if condition { add(self) } else { self }
     }
 
+    /// Each value of a flag that takes one, whether written `--name=value` or `--name value`.
+    pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().enumerate().filter_map(move |(index, word)| {
+            match word.strip_prefix("--")?.strip_prefix(name)? {
+                "" => self.0.get(index + 1).map(String::as_str),
+                rest => rest.strip_prefix('='),
+            }
+        })
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.iter().any(|word| word.strip_prefix("--").and_then(|flag| flag.split('=').next()) == Some(name))
     }

@@ -24,6 +24,10 @@ pub struct Machine {
     /// Whether containerd or Docker is installed. Assumed beneath `--root`.
     pub has_container_runtime: bool,
     pub has_docker_unit: bool,
+    /// Whether containerd's own setup script has configured it.
+    pub containerd_configures_itself: bool,
+    /// The containerized mounter's `resolv.conf`, which the kubelet rewrites; before that, the machine's own.
+    pub resolv_conf: Option<Vec<u8>>,
     pub users: BTreeMap<String, Owner>,
     pub groups: BTreeMap<String, u32>,
 }
@@ -42,6 +46,8 @@ impl Default for Machine {
             cgroup_v2: true,
             has_container_runtime: true,
             has_docker_unit: false,
+            containerd_configures_itself: false,
+            resolv_conf: None,
             users: [("root".to_owned(), Owner::ROOT)].into(),
             groups: [("root".to_owned(), 0)].into(),
         }

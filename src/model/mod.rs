@@ -14,8 +14,19 @@ pub mod storage;
 mod workload;
 
 pub mod cluster;
+mod containerd;
+mod docker;
+mod health_monitor;
+mod image_credentials;
+pub mod kube_proxy;
+mod kubelet;
+mod logs;
+pub mod os;
 pub mod pki;
+mod problem_detector;
+mod runtime;
 mod scheduler;
+mod units;
 
 pub use accounts::{Account, Tokens};
 use anyhow::Result;
@@ -33,6 +44,11 @@ type Component = fn(&Context) -> Result<Vec<Resource>>;
 #[rustfmt::skip]
 const EVERY_MACHINE: &[Component] = &[
     pki::resources,
+    os::resources,
+    runtime::resources,
+    kubelet::resources,
+    image_credentials::resources,
+    logs::resources,
 ];
 
 #[rustfmt::skip]
@@ -43,6 +59,8 @@ const MASTER: &[Component] = &[
 
 #[rustfmt::skip]
 const NODE: &[Component] = &[
+    kube_proxy::resources,
+    problem_detector::resources,
 ];
 
 /// The resources of every component. Refused settings are gathered from all of them.

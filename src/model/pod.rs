@@ -26,6 +26,21 @@ pub fn with_addon_registry(cx: &Context, template: String) -> String {
     }
 }
 
+/// The same for a template of the bundle, where the boot script changes only plain `image` fields of the format
+/// that the file's name suggests.
+pub fn images_from_addon_registry(cx: &Context, name: &str, template: String) -> String {
+    if cx.settings[KUBE_ADDON_REGISTRY].is_none() {
+        return template;
+    }
+    let names_image = |line: &str| match name.contains(".yaml") {
+        true => line.contains("image: "),
+        false => line.split_once("image\":").is_some_and(|(_, image)| !image.trim_start().starts_with("\"{{")),
+    };
+    let rewrite =
+        |line: &str| if names_image(line) { with_addon_registry(cx, line.to_owned()) } else { line.to_owned() };
+    template.split_inclusive('\n').map(rewrite).collect()
+}
+
 /// `params` (the arguments), `kube_docker_registry`, `PROGRAM_docker_tag` and `host_arch`.
 /// `container_env` is blank, because variables are added after parsing.
 pub fn common_markers(cx: &Context, workload: &Workload) -> Markers {
@@ -48,7 +63,7 @@ pub fn render(cx: &Context, workload: &Workload) -> Result<Option<Pod>> {
         (_, Some(bundled), _) if !workload.args.is_empty() && !bundled.contains("{{") => {
             bail!("the template {} has lost its markers to the boot script; run without `--skip install`", source.name)
         }
-        (_, Some(bundled), _) => with_addon_registry(cx, bundled),
+        (_, Some(bundled), _) => images_from_addon_registry(cx, source.name, bundled),
         (_, None, Some(built_in)) => with_addon_registry(cx, built_in.to_owned()),
         (_, None, None) => return Ok(None),
     };

@@ -12,6 +12,15 @@ pub fn pem(label: &str) -> String {
     BASE64_STANDARD.encode(format!("-----BEGIN {label}-----\nAA==\n-----END {label}-----\n"))
 }
 
+/// The text of the file or unit at `path`.
+pub fn text_at(resources: &[Resource], path: &str) -> Option<String> {
+    resources.iter().find_map(|resource| match resource {
+        Resource::File(file) if file.path == path => Some(String::from_utf8_lossy(&file.content).into_owned()),
+        Resource::Unit(unit) if path == format!("{}/{}", crate::plan::UNIT_FOLDER, unit.name) => unit.text.clone(),
+        _ => None,
+    })
+}
+
 /// Change the fields, then call [`Fixture::run`].
 pub struct Fixture {
     pub settings: Settings,
@@ -23,7 +32,12 @@ pub struct Fixture {
 impl Fixture {
     /// Only the keys in `kube_env` are set, and none is required. There is no bundle.
     pub fn new(version: &str, kube_env: &str) -> Self {
+        Self::with_attributes(version, kube_env, &[])
+    }
+
+    pub fn with_attributes(version: &str, kube_env: &str, attributes: &[(&str, &str)]) -> Self {
         let mut snapshot = Snapshot::default();
+        snapshot.attributes.extend(attributes.iter().map(|&(name, text)| (name.to_owned(), text.into())));
         snapshot.attributes.insert(KUBE_ENV.to_owned(), format!("KUBE_VERSION: {version}\n{kube_env}").into());
         let (settings, faults) = Settings::read(&snapshot, None).unwrap();
         assert!(!faults.iter().any(|fault| fault.is_error()), "{faults:?}");
