@@ -4,3 +4,8 @@ pub mod addresses;
 pub mod firewall;
 pub mod kernel;
 pub mod services;
+pub mod files;
+pub mod observe;
+mod state;
+
+pub use state::State;

@@ -1,3 +1,74 @@
 //! Arguments, output and exit status.
 
 pub mod logging;
+mod args;
+mod plan;
+mod summary;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use args::{Cli, Command};
+use clap::Parser;
+use nix::sys::stat::{Mode, umask};
+
+use crate::run::{self, Options, Outcome};
+
+const EXIT_WOULD_CHANGE: u8 = 3;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    // Folders must be searchable by the pods' users, whatever the caller's mask.
+    umask(Mode::from_bits_truncate(0o022));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let status = runtime.map_err(Into::into).and_then(|runtime| {
+        let status = runtime.block_on(dispatch(cli));
+        runtime.shutdown_background();
+        status
+    });
+    ExitCode::from(status.unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        run::exit_status(&error)
+    }))
+}
+
+async fn dispatch(cli: Cli) -> Result<u8> {
+    let options = cli.common.options();
+    match cli.command {
+        None => finish(run::apply(&options).await),
+        Some(Command::Plan { exit_code, json }) => preview(&options, exit_code, json).await,
+    }
+}
+
+fn finish(Outcome { report, result }: Outcome) -> Result<u8> {
+    summary::log(&report, result.is_ok());
+    result.map(|()| 0)
+}
+
+async fn preview(options: &Options, exit_code: bool, json: bool) -> Result<u8> {
+    let outcome = run::preview(options).await;
+    if outcome.result.is_err() {
+        return finish(outcome);
+    }
+    let report = &outcome.report;
+    if json { print_json(report) } else { print(|out| plan::write(out, report)) }?;
+    Ok(if exit_code && !report.changes.is_empty() { EXIT_WOULD_CHANGE } else { 0 })
+}
+
+type Stdout = BufWriter<anstream::Stdout>;
+
+/// Colours pass only to a terminal that wants them, and a reader that has left is no error.
+fn print(write: impl FnOnce(&mut Stdout) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(anstream::stdout());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let text = serde_json::to_string_pretty(value)?;
+    print(|out| writeln!(out, "{text}"))
+}

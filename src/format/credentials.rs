@@ -17,6 +17,10 @@ impl Row {
         Self { fields: [secret, user, uid].into_iter().chain(groups).collect::<Vec<_>>().join("\0").into() }
     }
 
+    pub fn with_secret(&self, secret: &str) -> Self {
+        Self { fields: format!("{secret}{}", &self.fields[self.expose_secret().len()..]).into() }
+    }
+
     fn field(&self, index: usize) -> &str {
         self.fields.split('\0').nth(index).unwrap_or_default()
     }

@@ -10,6 +10,7 @@ pub mod mounts;
 pub mod network;
 pub mod oom;
 pub mod process;
+pub mod durable;
 mod root;
 pub mod systemd;
 pub mod tool;

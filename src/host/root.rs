@@ -72,9 +72,10 @@ impl Root {
         self.open.lock().unwrap().clear();
     }
 
-    /// Resolves paths as if `path` were a link to `target` already, for as long as nothing is there.
+    /// Resolves paths as if `path` were a link to `target` already.
     pub fn plan_link(&self, path: &str, target: &str) {
         self.planned_links.lock().unwrap().insert(path.to_owned(), target.to_owned());
+        self.forget_folders();
     }
 
     /// `None` if the folder does not exist.
@@ -161,17 +162,12 @@ impl Root {
             return Ok(folder.clone());
         }
         let (parent, name) = split_path(path);
-        let planned = || self.planned_links.lock().unwrap().get(path).cloned();
-        let found = self.walk(parent, create, links).and_then(|parent| match name {
-            "." => Ok(parent),
-            ".." => self.walk(split_path(&parent.resolved).0, false, links),
-            _ => self.step(&parent, name, create, create && planned().is_none(), links),
-        });
-        let folder = match (found, planned()) {
-            (Err(error), Some(target)) if error.kind() == io::ErrorKind::NotFound => {
-                self.walk(&target, create, links)?
-            }
-            (found, _) => found?,
+        let planned = self.planned_links.lock().unwrap().get(path).cloned();
+        let folder = match (planned, name) {
+            (Some(target), _) => self.walk(&target, create, links)?,
+            (None, ".") => self.walk(parent, create, links)?,
+            (None, "..") => self.walk(split_path(&self.walk(parent, create, links)?.resolved).0, false, links)?,
+            (None, _) => self.step(&*self.walk(parent, create, links)?, name, create, links)?,
         };
         let mut open = self.open.lock().unwrap();
         if open.len() >= MAX_OPEN_FOLDERS {
@@ -181,25 +177,15 @@ impl Root {
         Ok(folder)
     }
 
-    fn step(
-        &self,
-        parent: &OpenFolder,
-        name: &str,
-        create: bool,
-        here: bool,
-        links: u32,
-    ) -> io::Result<Arc<OpenFolder>> {
-        match parent.open(name, OFlag::O_DIRECTORY, 0) {
-            Ok(handle) => {
-                let (resolved, real) = (format!("{}/{name}", parent.resolved), parent.real.join(name));
-                Ok(Arc::new(OpenFolder { handle, resolved, real }))
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound && here => {
+    fn step(&self, parent: &OpenFolder, name: &str, create: bool, links: u32) -> io::Result<Arc<OpenFolder>> {
+        match parent.subfolder(name) {
+            Ok(folder) => Ok(Arc::new(folder)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && create => {
                 match mkdirat(&parent.handle, name, Mode::from_bits_truncate(0o755)) {
                     Ok(()) | Err(Errno::EEXIST) => self.unsynced.lock().unwrap().push(parent.real.clone()),
                     Err(error) => return Err(error.into()),
                 }
-                self.step(parent, name, create, false, links)
+                self.step(parent, name, false, links)
             }
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => match self.link_target(parent, name)? {
                 Some(_) if links >= MAX_LINKS => Err(Errno::ELOOP.into()),
@@ -216,6 +202,11 @@ impl OpenFolder {
     pub fn open(&self, name: &str, flags: OFlag, mode: u32) -> io::Result<File> {
         let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK;
         Ok(openat(&self.handle, name, flags, Mode::from_bits_truncate(mode))?.into())
+    }
+
+    pub fn subfolder(&self, name: &str) -> io::Result<Self> {
+        let handle = self.open(name, OFlag::O_DIRECTORY, 0)?;
+        Ok(Self { handle, resolved: format!("{}/{name}", self.resolved), real: self.real.join(name) })
     }
 
     /// The entry itself, even if it is a link.

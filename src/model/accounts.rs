@@ -78,11 +78,22 @@ impl<'a> Account<'a> {
 pub struct Tokens {
     pub kept: BTreeMap<String, Secret>,
     pub seed: [u8; 32],
+    /// During a rotation, the old and the new token of a user, which both work.
+    pub overlap: BTreeMap<String, [Secret; 2]>,
 }
 
 impl Tokens {
     pub fn generated(&self, user: &str) -> Secret {
         let fresh = || Secret::new(crate::plan::digest([&self.seed[..], user.as_bytes()]));
         self.kept.get(user).cloned().unwrap_or_else(fresh)
+    }
+
+    /// The old token's row comes last, so that it is the one kept if the rotation is cut short.
+    pub(super) fn with_overlap(&self, rows: Vec<Row>) -> Vec<Row> {
+        let both = |row: Row| match self.overlap.get(row.user()) {
+            Some([old, new]) => vec![row.with_secret(new.expose()), row.with_secret(old.expose())],
+            None => vec![row],
+        };
+        rows.into_iter().flat_map(both).collect()
     }
 }

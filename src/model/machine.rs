@@ -28,6 +28,8 @@ pub struct Machine {
     pub containerd_configures_itself: bool,
     /// The containerized mounter's `resolv.conf`, which the kubelet rewrites; before that, the machine's own.
     pub resolv_conf: Option<Vec<u8>>,
+    /// The links to the master disk whose place something else has taken.
+    pub occupied_links: Vec<&'static str>,
     pub users: BTreeMap<String, Owner>,
     pub groups: BTreeMap<String, u32>,
 }
@@ -48,6 +50,7 @@ impl Default for Machine {
             has_docker_unit: false,
             containerd_configures_itself: false,
             resolv_conf: None,
+            occupied_links: Vec::new(),
             users: [("root".to_owned(), Owner::ROOT)].into(),
             groups: [("root".to_owned(), 0)].into(),
         }

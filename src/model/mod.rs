@@ -22,6 +22,9 @@ pub mod kube_proxy;
 mod kubelet;
 mod logs;
 pub mod os;
+pub mod credentials;
+mod logins;
+pub mod master_disk;
 pub mod pki;
 mod problem_detector;
 mod runtime;
@@ -53,6 +56,8 @@ const EVERY_MACHINE: &[Component] = &[
 
 #[rustfmt::skip]
 const MASTER: &[Component] = &[
+    master_disk::resources,
+    logins::resources,
     scheduler::resources,
     cluster::resources,
 ];

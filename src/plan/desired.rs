@@ -9,7 +9,7 @@ use super::*;
 use crate::format::yaml;
 
 /// A change in a mounted file restarts no pod, and a change in this annotation does.
-const INPUTS_ANNOTATION: &str = "configure-helper/inputs";
+pub(super) const INPUTS_ANNOTATION: &str = "configure-helper/inputs";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {

@@ -6,11 +6,16 @@ mod desired;
 pub mod disks;
 pub mod firewall;
 pub mod mounts;
+mod diff;
+mod files;
+mod ledger;
 mod readers;
 mod resource;
 
 pub use change::{Action, Change, Effects, Mode};
 pub use desired::{Desired, FileKind, ManagedFile, Service, StaticPod};
+pub use files::{FilePlan, FileStep, Found, Observed, Origin};
+pub use ledger::Ledger;
 pub use readers::pod_users;
 pub use resource::*;
 

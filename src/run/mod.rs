@@ -4,3 +4,84 @@ pub mod cluster;
 pub mod init;
 pub mod install;
 pub mod network;
+mod converge;
+mod facts;
+mod lock;
+mod render;
+mod report;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use converge::Pass;
+pub use render::TokenChange;
+pub use report::{EXIT_REFUSED, Outcome, Report, Stage, exit_status};
+
+use crate::host::Root;
+use crate::plan::Mode;
+use crate::remote::metadata::Source;
+use crate::settings::Phase;
+
+#[derive(Clone)]
+pub struct Options {
+    pub phase: Option<Phase>,
+    pub source: Source,
+    /// Only files, all beneath this folder.
+    pub root: Option<PathBuf>,
+    pub skip: Vec<Stage>,
+    /// How long to wait for any one outside thing.
+    pub timeout: Duration,
+    pub tokens: TokenChange,
+}
+
+impl Options {
+    pub fn skips(&self, stage: Stage) -> bool {
+        self.skip.contains(&stage)
+    }
+}
+
+/// A master's state is beside its credentials, since `/etc` and the boot disk may be lost and the master disk stays.
+fn state_folder(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Master => "/etc/srv/kubernetes/configure-helper",
+        Phase::Node => "/var/lib/configure-helper",
+    }
+}
+
+/// Makes the machine match its metadata.
+pub async fn apply(options: &Options) -> Outcome {
+    let mut report = Report::default();
+    let result = async {
+        if let Some(folder) = &options.root {
+            std::fs::create_dir_all(folder).with_context(|| format!("make the root folder {}", folder.display()))?;
+        }
+        let root = Root::open(options.root.as_deref())?;
+        // Taken first, so that a run that had to wait does not apply what is no longer current.
+        let _lock = lock::acquire(&root, options.timeout).await?;
+        fetch_and_converge(options, &root, Mode::Apply, &mut report).await
+    }
+    .await;
+    report.end_stage();
+    Outcome { report, result }
+}
+
+/// Says what [`apply`] would do, and changes nothing.
+pub async fn preview(options: &Options) -> Outcome {
+    let mut report = Report::default();
+    let result = async {
+        // A root folder that apply would make is an empty one.
+        let empty = options.root.as_ref().filter(|folder| !folder.exists()).map(|_| tempfile::tempdir()).transpose()?;
+        let root = Root::open(empty.as_ref().map(|folder| folder.path()).or(options.root.as_deref()))?;
+        fetch_and_converge(options, &root, Mode::Preview, &mut report).await
+    }
+    .await;
+    report.end_stage();
+    Outcome { report, result }
+}
+
+async fn fetch_and_converge(options: &Options, root: &Root, mode: Mode, report: &mut Report) -> Result<()> {
+    report.begin(Stage::Settings);
+    let snapshot = options.source.snapshot(options.timeout).await?;
+    Pass { options, root, mode, report }.converge(&snapshot).await
+}

@@ -1,0 +1,96 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::remote::metadata::Source;
+use crate::run::{Options, Stage};
+use crate::settings::Phase;
+
+const EXAMPLES: &str = "\
+Examples:
+  configure-helper demo                       Try it in a scratch folder, without root
+  configure-helper --phase master             Make this machine match its metadata
+  configure-helper plan                       Show what that would change
+  configure-helper --metadata-dir ./master    Take the settings from files, outside GCE
+
+Exit status:
+  0 converged, 1 failed and worth trying again, 2 usage, 78 bad settings";
+
+/// Turns this machine into a Kubernetes master or node, as its GCE metadata says.
+///
+/// With no command, it applies the metadata once and touches only what differs.
+#[derive(Parser)]
+#[command(name = "configure-helper", version, after_help = EXAMPLES, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show what apply would do, and change nothing
+    Plan {
+        /// Exit with 3 if anything would change
+        #[arg(long)]
+        exit_code: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// The machine's role [default: from KUBERNETES_MASTER]
+    #[arg(long, global = true)]
+    pub phase: Option<Phase>,
+    /// The metadata server
+    #[arg(
+        long,
+        global = true,
+        value_name = "HOST[:PORT]",
+        env = "GCE_METADATA_HOST",
+        default_value = "169.254.169.254"
+    )]
+    metadata_host: String,
+    /// Read one file per attribute from DIR, in place of the server
+    #[arg(long, global = true, value_name = "DIR")]
+    metadata_dir: Option<PathBuf>,
+    /// Write files only, all beneath DIR
+    #[arg(long, global = true, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// Leave out a stage; may be repeated
+    #[arg(long, global = true, value_name = "STAGE", value_delimiter = ',')]
+    skip: Vec<Stage>,
+    /// How long to wait for any one outside thing, such as 5s or 10m
+    #[arg(long, global = true, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    timeout: Duration,
+}
+
+impl Common {
+    pub fn options(&self) -> Options {
+        Options {
+            phase: self.phase,
+            source: self
+                .metadata_dir
+                .clone()
+                .map_or_else(|| Source::Server(self.metadata_host.clone()), Source::Folder),
+            root: self.root.clone(),
+            skip: self.skip.clone(),
+            timeout: self.timeout,
+            tokens: Default::default(),
+        }
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
+    parsed.filter(|duration| !duration.is_zero() && *duration <= YEAR).ok_or("write a duration such as 5s, 10m or 1h")
+}

@@ -1,0 +1,75 @@
+//! The lines with which a run ends.
+
+use tracing::{info, warn};
+
+use crate::plan::{Action, Change};
+use crate::run::Report;
+
+/// Past this many, changes of one sort are counted and not listed.
+const LISTED: usize = 12;
+
+pub fn log(report: &Report, succeeded: bool) {
+    for warning in &report.warnings {
+        warn!("{warning}");
+    }
+    for line in remarks(report) {
+        info!("{line}");
+    }
+    for group in grouped(&report.changes) {
+        let (action, kind) = (group[0].action, &group[0].kind);
+        if group.len() > LISTED || action == Action::Create && group.len() > 3 {
+            info!(%action, kind, count = group.len(), "{} {} {kind}s", past(action), group.len());
+            continue;
+        }
+        for Change { name, reason, .. } in group {
+            let reason = reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+            info!(%action, kind, name, "{} {kind} {name}{reason}", past(action));
+        }
+    }
+    if succeeded {
+        let restarts = report.changes.iter().filter(|change| change.action == Action::Restart).count();
+        let changes = report.changes.len() - restarts;
+        let outcome = match report.changes.is_empty() {
+            true => "nothing to change".to_owned(),
+            false => format!("{}, {}", counted(changes, "change"), counted(restarts, "restart")),
+        };
+        let milliseconds: f64 = report.stages.iter().map(|time| time.milliseconds).sum();
+        let stages: Vec<_> = report.stages.iter().map(|t| format!("{} {:.1}", t.stage, t.milliseconds)).collect();
+        let machine = machine(report);
+        info!(changes, restarts, "{machine} converged: {outcome}, in {milliseconds:.0} ms ({})", stages.join(", "));
+    }
+}
+
+/// What was left out, or is off by design.
+pub fn remarks(report: &Report) -> Vec<String> {
+    let list =
+        |title: &str, items: &[String], gap| (!items.is_empty()).then(|| format!("{title}: {}", items.join(gap)));
+    let unread = list("set, but with no effect in this run", &report.keys_without_effect, ", ");
+    report.notes.iter().cloned().chain(unread).chain(list("skipped", &report.skipped, "; ")).collect()
+}
+
+pub fn machine(report: &Report) -> String {
+    let phase = report.phase.map_or("machine".to_owned(), |phase| phase.to_string());
+    report.release.as_ref().map_or(phase.clone(), |release| format!("{phase} {release}"))
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn grouped(changes: &[Change]) -> Vec<Vec<&Change>> {
+    let mut sorted: Vec<_> = changes.iter().collect();
+    sorted.sort_by_key(|change| (change.action, &change.kind));
+    sorted.chunk_by(|a, b| (a.action, &a.kind) == (b.action, &b.kind)).map(<[_]>::to_vec).collect()
+}
+
+fn past(action: Action) -> &'static str {
+    match action {
+        Action::Create => "created",
+        Action::Update => "updated",
+        Action::Remove => "removed",
+        Action::Start => "started",
+        Action::Restart => "restarted",
+        Action::Stop => "stopped",
+    }
+}

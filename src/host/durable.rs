@@ -1,0 +1,192 @@
+//! The one way to write files: all wholly old or wholly new, whenever the process or the power stops.
+
+use std::collections::BTreeSet;
+use std::fs::{File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, renameat};
+use nix::unistd::{UnlinkatFlags, geteuid, symlinkat, unlinkat};
+
+use super::{OpenFolder, Root, split_path};
+
+/// Syncs that wait together share one commit of the file system's journal.
+const SYNCS_AT_ONCE: usize = 32;
+
+pub struct NewFile<'a> {
+    pub path: &'a str,
+    pub content: &'a [u8],
+    pub mode: u32,
+    /// User and group.
+    pub owner: (u32, u32),
+}
+
+impl<'a> NewFile<'a> {
+    pub fn private(path: &'a str, content: &'a [u8]) -> Self {
+        Self { path, content, mode: 0o600, owner: (0, 0) }
+    }
+}
+
+/// Where a file waits for its rename. The kubelet, systemd, sudo and logrotate all pass over such a name.
+pub fn temporary_name(name: &str) -> String {
+    format!(".{name}.new~")
+}
+
+/// Without root privileges, files keep the owner that they get.
+pub fn can_set_owners() -> bool {
+    geteuid().is_root()
+}
+
+/// Changes to files that become durable together, at [`Batch::finish`].
+pub struct Batch<'r> {
+    root: &'r Root,
+    changed_folders: BTreeSet<PathBuf>,
+}
+
+/// Files that are on the disk under their temporary names. Those not committed are removed.
+pub struct Staged<'r> {
+    root: &'r Root,
+    paths: std::collections::VecDeque<String>,
+}
+
+impl<'r> Batch<'r> {
+    pub fn new(root: &'r Root) -> Self {
+        Self { root, changed_folders: BTreeSet::new() }
+    }
+
+    /// Writes and syncs every file, so that a full disk shows before any is replaced.
+    pub fn stage(&self, files: &[NewFile]) -> Result<Staged<'r>> {
+        let staged = Staged { root: self.root, paths: files.iter().map(|file| file.path.to_owned()).collect() };
+        in_parallel(files, |file| stage(self.root, file).with_context(|| format!("write {}", file.path)))?;
+        Ok(staged)
+    }
+
+    /// Renames the files into place, in their order.
+    pub fn commit(&mut self, mut staged: Staged) -> Result<()> {
+        while let Some(path) = staged.paths.front() {
+            self.rename_into_place(path).with_context(|| format!("replace {path}"))?;
+            staged.paths.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Beneath `--root` the link is relative, so that it leads to the same place from outside.
+    pub fn link(&mut self, path: &str, target: &str) -> Result<()> {
+        let (parent, name) = split_path(path);
+        let folder = self.root.make_folder(parent)?;
+        let up = "../".repeat(folder.resolved.matches('/').count());
+        let target = if self.root.is_live() { target.to_owned() } else { format!("{up}{}", &target[1..]) };
+        let mut make = || -> Result<()> {
+            remove_entry(&folder, &temporary_name(name))?;
+            symlinkat(target.as_str(), &folder.handle, temporary_name(name).as_str())?;
+            // An empty folder may stand in the link's place; anything else makes the rename fail.
+            let _ = unlinkat(&folder.handle, name, UnlinkatFlags::RemoveDir);
+            self.rename_into_place(path)
+        };
+        make().with_context(|| format!("make the link {path}"))
+    }
+
+    /// Removes a file or link, if it is there.
+    pub fn remove(&mut self, path: &str) -> Result<()> {
+        let (parent, name) = split_path(path);
+        if let Some(folder) = self.root.folder(parent)? {
+            remove_entry(&folder, name).with_context(|| format!("remove {path}"))?;
+            self.changed_folders.insert(folder.real.clone());
+        }
+        Ok(())
+    }
+
+    /// Returns whether the folder was empty, and so is gone.
+    pub fn remove_if_empty(&mut self, path: &str) -> Result<bool> {
+        let (parent, name) = split_path(path);
+        let Some(folder) = self.root.folder(parent)? else { return Ok(false) };
+        let removed = unlinkat(&folder.handle, name, UnlinkatFlags::RemoveDir).is_ok();
+        if removed {
+            self.root.forget_folders();
+            self.changed_folders.remove(&folder.real.join(name));
+            self.changed_folders.insert(folder.real.clone());
+        }
+        Ok(removed)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.changed_folders.extend(self.root.take_unsynced());
+        in_parallel(&Vec::from_iter(self.changed_folders), |folder| {
+            File::open(folder)
+                .and_then(|handle| handle.sync_all())
+                .with_context(|| format!("sync {}", folder.display()))
+        })
+    }
+
+    fn rename_into_place(&mut self, path: &str) -> Result<()> {
+        let (parent, name) = split_path(path);
+        let folder = self.root.make_folder(parent)?;
+        renameat(&folder.handle, temporary_name(name).as_str(), &folder.handle, name)?;
+        self.changed_folders.insert(folder.real.clone());
+        Ok(())
+    }
+}
+
+impl Drop for Staged<'_> {
+    fn drop(&mut self) {
+        for (parent, name) in self.paths.iter().map(|path| split_path(path)) {
+            if let Ok(Some(folder)) = self.root.folder(parent) {
+                // The error that led here is the one to report, and the next run sweeps what stays.
+                let _ = remove_entry(&folder, &temporary_name(name));
+            }
+        }
+    }
+}
+
+/// Replaces the files, and returns once that is durable.
+pub fn write_files(root: &Root, files: &[NewFile]) -> Result<()> {
+    let mut batch = Batch::new(root);
+    let staged = batch.stage(files)?;
+    batch.commit(staged)?;
+    batch.finish()
+}
+
+fn stage(root: &Root, new: &NewFile) -> Result<()> {
+    let (parent, name) = split_path(new.path);
+    let folder = root.make_folder(parent)?;
+    let create = || folder.open(&temporary_name(name), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, 0o600);
+    let mut file = match create() {
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
+            remove_entry(&folder, &temporary_name(name))?;
+            create()?
+        }
+        file => file?,
+    };
+    set_access(&file, new.mode, new.owner)?;
+    file.write_all(new.content)?;
+    Ok(file.sync_all()?)
+}
+
+/// The owner goes first, because a change of owner clears the set-id bits.
+pub fn set_access(file: &File, mode: u32, (uid, gid): (u32, u32)) -> std::io::Result<()> {
+    if can_set_owners() {
+        fchown(file, Some(uid), Some(gid))?;
+    }
+    file.set_permissions(Permissions::from_mode(mode))
+}
+
+fn remove_entry(folder: &OpenFolder, name: &str) -> nix::Result<()> {
+    match unlinkat(&folder.handle, name, UnlinkatFlags::NoRemoveDir) {
+        Err(Errno::ENOENT) => Ok(()),
+        result => result,
+    }
+}
+
+fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let worker = || std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed))).try_for_each(&work);
+    std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..items.len().min(SYNCS_AT_ONCE)).map(|_| scope.spawn(worker)).collect();
+        let own = worker();
+        helpers.into_iter().map(|helper| helper.join().expect("a worker does not panic")).fold(own, Result::and)
+    })
+}

@@ -1,0 +1,100 @@
+//! One pass through the stages, for one snapshot of metadata. A preview is the same pass without its effects.
+
+use anyhow::Result;
+
+use super::facts::{self, ReleaseFolders};
+use super::render::{self, Inputs, Rendered};
+use super::{Options, Report, Stage, state_folder};
+use crate::apply::{self, State};
+use crate::host::{Root, durable};
+use crate::model::{Machine, Release};
+use crate::plan::{FilePlan, Mode};
+use crate::settings::keys::KUBE_VERSION;
+use crate::settings::{Settings, Snapshot};
+
+pub struct Pass<'a> {
+    pub options: &'a Options,
+    pub root: &'a Root,
+    pub mode: Mode,
+    pub report: &'a mut Report,
+}
+
+impl Pass<'_> {
+    /// The `settings` stage has begun with the fetch of `snapshot`.
+    pub async fn converge(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let (options, root) = (self.options, self.root);
+        let settings =
+            &Settings::load(snapshot, options.phase).inspect_err(|refused| self.report.warn_of(&refused.0))?;
+        self.report.phase = Some(settings.phase);
+        self.report.warn_of(&settings.warnings);
+        self.list_skipped();
+        let mut machine = facts::machine(root, settings)?;
+
+        if settings.is_master() {
+            machine.occupied_links = facts::link_master_disk(root)?;
+        }
+        let machine = &machine;
+
+        let release = &self.release(settings, machine, ReleaseFolders::installed(root, machine)?)?;
+
+        self.report.begin(Stage::Identity);
+        let mut state = State::load(root, state_folder(settings.phase))?;
+        let inputs = Inputs { root, options, settings, machine, release, extra_addons: None };
+        let mut rendered = render::render(&inputs, &mut state)?;
+        self.report.warnings.append(&mut rendered.desired.warnings);
+        self.report.notes.append(&mut rendered.desired.notes);
+
+        self.report.begin(Stage::Configure);
+        self.configure(&rendered, &mut state).await?;
+
+        self.report.list_unread_keys(settings);
+        Ok(())
+    }
+
+    /// Whether a stage that needs the running machine takes place.
+    pub fn runs_live(&self, stage: Stage) -> bool {
+        self.root.is_live() && !self.options.skips(stage)
+    }
+
+    fn list_skipped(&mut self) {
+        let mut skipped: Vec<_> = self.options.skip.iter().map(Stage::to_string).collect();
+        if !self.root.is_live() {
+            skipped.push("disks, mounts, firewall, sysctls, image loads, services and cluster steps (--root)".into());
+        }
+        if !durable::can_set_owners() {
+            skipped.push("file owners (not run as root)".into());
+        }
+        self.report.skipped = skipped;
+    }
+
+    fn release(&mut self, settings: &Settings, machine: &Machine, folders: ReleaseFolders) -> Result<Release> {
+        let Some(release) = facts::release(settings, machine, folders)? else {
+            let cause = format!("is missing, and no release is installed in {}", machine.kube_home);
+            return Err(settings.fault(KUBE_VERSION.name, cause, "set it, or let the install stage fetch one").into());
+        };
+        if release.before(18) || release.since(36) {
+            self.report.warnings.push(format!("{} is outside the known releases, 1.18 to 1.35", release.version));
+        }
+        self.report.release = Some(release.version.to_string());
+        Ok(release)
+    }
+
+    async fn configure(&mut self, rendered: &Rendered, state: &mut State) -> Result<()> {
+        let (options, root, desired) = (self.options, self.root, &rendered.desired);
+        let ledger = state.ledger.clone();
+        let observed = apply::observe::files(root, desired, &ledger)?;
+        let in_scope =
+            |path: &str| !options.skips(if render::is_identity(path) { Stage::Identity } else { Stage::Configure });
+        let mut plan = FilePlan::new(desired, &observed, &ledger, &in_scope);
+        if let Some(record) = &rendered.credentials {
+            (plan.ledger.users, plan.ledger.given_tokens) = (record.users.clone(), record.given_tokens.clone());
+        }
+        apply::files::set_aside(root, &plan, state);
+        self.report.warnings.append(&mut state.warnings);
+        if self.mode == Mode::Apply {
+            apply::files::apply(root, desired, &plan, state)?;
+        }
+        self.report.changes.extend(plan.describe(desired, self.mode == Mode::Preview));
+        Ok(())
+    }
+}
