@@ -1,6 +1,7 @@
 //! Carries out plans on this machine.
 
 pub mod addresses;
+pub mod files;
 pub mod firewall;
 pub mod kernel;
 pub mod services;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::remote::metadata::Source;
+use crate::remote::metadata::{DEFAULT_HOST, Source};
 use crate::run::{Options, Stage};
 use crate::settings::Phase;
 
@@ -56,7 +56,7 @@ pub struct Common {
         global = true,
         value_name = "HOST[:PORT]",
         env = "GCE_METADATA_HOST",
-        default_value = "169.254.169.254"
+        default_value = DEFAULT_HOST
     )]
     metadata_host: String,
     /// Read one file per attribute from DIR, in place of the server

@@ -3,6 +3,7 @@
 pub mod archive;
 mod command;
 pub mod disks;
+pub mod durable;
 pub mod iptables;
 pub mod journal;
 pub mod kernel;

@@ -3,12 +3,12 @@
 pub mod activation;
 mod change;
 mod desired;
-pub mod disks;
-pub mod firewall;
-pub mod mounts;
 mod diff;
+pub mod disks;
 mod files;
+pub mod firewall;
 mod ledger;
+pub mod mounts;
 mod readers;
 mod resource;
 

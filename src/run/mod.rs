@@ -6,7 +6,9 @@ pub mod install;
 pub mod network;
 mod converge;
 mod facts;
+pub mod init;
 mod lock;
+pub mod network;
 mod render;
 mod report;
 
