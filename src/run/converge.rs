@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::facts::{self, ReleaseFolders};
 use super::render::{self, Inputs, Rendered};
-use super::{Options, Report, Stage, state_folder};
+use super::{Options, Report, Stage, cluster, state_folder};
 use crate::apply::{self, State};
 use crate::host::{Root, durable};
-use crate::model::{Machine, Release};
+use crate::model::{Context, Machine, Release};
 use crate::plan::{FilePlan, Mode};
 use crate::settings::keys::KUBE_VERSION;
 use crate::settings::{Settings, Snapshot};
@@ -47,6 +47,13 @@ impl Pass<'_> {
         self.report.begin(Stage::Configure);
         self.configure(&rendered, &mut state).await?;
 
+        if settings.is_master() && self.runs_live(Stage::Cluster) {
+            self.report.begin(Stage::Cluster);
+            let cx = Context { settings, machine, release, tokens: &rendered.tokens, extra_addons: None };
+            let outcome = cluster::run(root, &cx, self.mode, options.timeout).await?;
+            self.report.changes.extend(outcome.changes);
+            self.report.warnings.extend(outcome.warnings);
+        }
         self.report.list_unread_keys(settings);
         Ok(())
     }
