@@ -4,9 +4,8 @@ pub mod addresses;
 pub mod files;
 pub mod firewall;
 pub mod kernel;
-pub mod services;
-pub mod files;
 pub mod observe;
+pub mod services;
 mod state;
 
 pub use state::State;

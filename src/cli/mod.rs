@@ -1,7 +1,7 @@
 //! Arguments, output and exit status.
 
-pub mod logging;
 mod args;
+pub mod logging;
 mod plan;
 mod summary;
 
@@ -19,7 +19,7 @@ const EXIT_WOULD_CHANGE: u8 = 3;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    logging::init(tracing::level_filters::LevelFilter::INFO);
     // Folders must be searchable by the pods' users, whatever the caller's mask.
     umask(Mode::from_bits_truncate(0o022));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

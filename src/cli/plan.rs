@@ -18,7 +18,7 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         let style = match change.action {
             Action::Create | Action::Start => GREEN,
             Action::Remove | Action::Stop => RED,
-            Action::Update | Action::Restart => YELLOW,
+            Action::Update | Action::Restart | Action::Reload => YELLOW,
         }
         .bold();
         writeln!(out, "{style}{change}{style:#}")?;

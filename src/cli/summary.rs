@@ -71,5 +71,6 @@ fn past(action: Action) -> &'static str {
         Action::Start => "started",
         Action::Restart => "restarted",
         Action::Stop => "stopped",
+        Action::Reload => "reloaded",
     }
 }

@@ -11,7 +11,6 @@ pub mod mounts;
 pub mod network;
 pub mod oom;
 pub mod process;
-pub mod durable;
 mod root;
 pub mod systemd;
 pub mod tool;

@@ -3,12 +3,15 @@
 use anyhow::Result;
 
 use super::facts::{self, ReleaseFolders};
-use super::render::{self, Inputs, Rendered};
+use super::render::{self, Inputs};
 use super::{Options, Report, Stage, cluster, state_folder};
-use crate::apply::{self, State};
+use crate::apply::State;
+use crate::apply::services::Services;
+use crate::host::journal::Journal;
+use crate::host::systemd::Systemd;
 use crate::host::{Root, durable};
 use crate::model::{Context, Machine, Release};
-use crate::plan::{FilePlan, Mode};
+use crate::plan::Mode;
 use crate::settings::keys::KUBE_VERSION;
 use crate::settings::{Settings, Snapshot};
 
@@ -44,8 +47,16 @@ impl Pass<'_> {
         self.report.warnings.append(&mut rendered.desired.warnings);
         self.report.notes.append(&mut rendered.desired.notes);
 
-        self.report.begin(Stage::Configure);
-        self.configure(&rendered, &mut state).await?;
+        let systemd = Systemd::system(options.timeout);
+        let services = Services { systemd: &systemd, journal: &Journal::SYSTEM, root, desired: &rendered.desired };
+        let (activation, mut started) = self.configure(&inputs, &rendered, &mut state, services).await?;
+        if let Some(activation) = &activation {
+            activation.confirm(&mut started).await;
+        }
+        // A unit that the machine can do without fails the run only once all else is done.
+        if started.failures.iter().any(|failure| !failure.is_optional) {
+            started.check()?;
+        }
 
         if settings.is_master() && self.runs_live(Stage::Cluster) {
             self.report.begin(Stage::Cluster);
@@ -55,7 +66,7 @@ impl Pass<'_> {
             self.report.warnings.extend(outcome.warnings);
         }
         self.report.list_unread_keys(settings);
-        Ok(())
+        started.check()
     }
 
     /// Whether a stage that needs the running machine takes place.
@@ -84,24 +95,5 @@ impl Pass<'_> {
         }
         self.report.release = Some(release.version.to_string());
         Ok(release)
-    }
-
-    async fn configure(&mut self, rendered: &Rendered, state: &mut State) -> Result<()> {
-        let (options, root, desired) = (self.options, self.root, &rendered.desired);
-        let ledger = state.ledger.clone();
-        let observed = apply::observe::files(root, desired, &ledger)?;
-        let in_scope =
-            |path: &str| !options.skips(if render::is_identity(path) { Stage::Identity } else { Stage::Configure });
-        let mut plan = FilePlan::new(desired, &observed, &ledger, &in_scope);
-        if let Some(record) = &rendered.credentials {
-            (plan.ledger.users, plan.ledger.given_tokens) = (record.users.clone(), record.given_tokens.clone());
-        }
-        apply::files::set_aside(root, &plan, state);
-        self.report.warnings.append(&mut state.warnings);
-        if self.mode == Mode::Apply {
-            apply::files::apply(root, desired, &plan, state)?;
-        }
-        self.report.changes.extend(plan.describe(desired, self.mode == Mode::Preview));
-        Ok(())
     }
 }

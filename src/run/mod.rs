@@ -1,12 +1,11 @@
 //! Orders the stages of each command.
 
 pub mod cluster;
-pub mod init;
-pub mod install;
-pub mod network;
+mod configure;
 mod converge;
 mod facts;
 pub mod init;
+pub mod install;
 mod lock;
 pub mod network;
 mod render;
@@ -20,7 +19,7 @@ use converge::Pass;
 pub use render::TokenChange;
 pub use report::{EXIT_REFUSED, Outcome, Report, Stage, exit_status};
 
-use crate::host::Root;
+use crate::host::{Root, oom};
 use crate::plan::Mode;
 use crate::remote::metadata::Source;
 use crate::settings::Phase;
@@ -59,6 +58,9 @@ pub async fn apply(options: &Options) -> Outcome {
             std::fs::create_dir_all(folder).with_context(|| format!("make the root folder {}", folder.display()))?;
         }
         let root = Root::open(options.root.as_deref())?;
+        if root.is_live() {
+            report.warnings.extend(oom::protect_self().err().map(|error| format!("{error:#}")));
+        }
         // Taken first, so that a run that had to wait does not apply what is no longer current.
         let _lock = lock::acquire(&root, options.timeout).await?;
         fetch_and_converge(options, &root, Mode::Apply, &mut report).await

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::Change;
+use crate::plan::{Change, Effects};
 use crate::settings::{Fault, Phase, Refused, Settings, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -60,6 +60,11 @@ impl Report {
         if let Some((clock, last)) = self.clock.take().zip(self.stages.last_mut()) {
             last.milliseconds = clock.elapsed().as_micros() as f64 / 1000.0;
         }
+    }
+
+    pub fn add(&mut self, effects: Effects) {
+        self.changes.extend(effects.changes);
+        self.warnings.extend(effects.warnings);
     }
 
     pub fn warn_of(&mut self, faults: &[Fault]) {

@@ -1,0 +1,64 @@
+//! Brings files, kernel and units to the desired state: the `configure` and `activate` stages.
+
+use anyhow::Result;
+
+use super::converge::Pass;
+use super::render::{self, Inputs, Rendered};
+use super::{Stage, network};
+use crate::apply::services::{Activation, Outcome, Services};
+use crate::apply::{self, State, kernel};
+use crate::plan::{Effects, FilePlan, Mode};
+
+impl Pass<'_> {
+    /// Returns as soon as the units have started; the activation can then confirm that they stay up.
+    pub(super) async fn configure<'s>(
+        &mut self,
+        inputs: &Inputs<'_>,
+        rendered: &Rendered,
+        state: &mut State,
+        services: Services<'s>,
+    ) -> Result<(Option<Activation<'s>>, Outcome)> {
+        self.report.begin(Stage::Configure);
+        let (options, root, mode, desired) = (self.options, self.root, self.mode, &rendered.desired);
+        let ledger = state.ledger.clone();
+        let observed = apply::observe::files(root, desired, &ledger)?;
+        let stage_of = |path: &str| if render::is_identity(path) { Stage::Identity } else { Stage::Configure };
+        let mut plan = FilePlan::new(desired, &observed, &ledger, &|path| !options.skips(stage_of(path)));
+        if let Some(record) = &rendered.credentials {
+            (plan.ledger.users, plan.ledger.given_tokens) = (record.users.clone(), record.given_tokens.clone());
+        }
+        apply::files::set_aside(root, &plan, state);
+        self.report.warnings.append(&mut state.warnings);
+
+        let mut activation = None;
+        if self.runs_live(Stage::Activate) {
+            let changing = plan.files.iter().filter(|step| step.changes_content()).map(|step| step.path.to_owned());
+            let observed = activation.insert(services.observe(changing.collect(), mode).await?);
+            self.report.changes.extend(observed.prepare().await?);
+        }
+
+        let with_kernel = self.runs_live(Stage::Configure);
+        let (written, network) = std::thread::scope(|scope| {
+            let (settings, release) = (inputs.settings, inputs.release);
+            let network =
+                with_kernel.then(|| scope.spawn(|| network::converge(settings, release, mode, options.timeout)));
+            let written = if mode == Mode::Apply { apply::files::apply(root, desired, &plan, state) } else { Ok(()) };
+            (written, network.map(|thread| thread.join().expect("the firewall thread does not panic")))
+        });
+        written?;
+        self.report.changes.extend(plan.describe(desired, mode == Mode::Preview));
+        if let Some(network) = network {
+            self.report.add(network?);
+            self.report.add(kernel::converge(&desired.sysctls, mode));
+        }
+
+        let mut outcome = Outcome::default();
+        if let Some(activation) = &mut activation {
+            self.report.begin(Stage::Activate);
+            outcome = activation.activate().await?;
+            let (changes, warnings) = (std::mem::take(&mut outcome.changes), std::mem::take(&mut outcome.warnings));
+            self.report.add(Effects { changes, warnings });
+        }
+        Ok((activation, outcome))
+    }
+}
