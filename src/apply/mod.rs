@@ -7,5 +7,6 @@ pub mod kernel;
 pub mod observe;
 pub mod services;
 mod state;
+pub mod storage;
 
 pub use state::State;

@@ -48,6 +48,7 @@ type Component = fn(&Context) -> Result<Vec<Resource>>;
 const EVERY_MACHINE: &[Component] = &[
     pki::resources,
     os::resources,
+    network::resources,
     runtime::resources,
     kubelet::resources,
     image_credentials::resources,

@@ -2,10 +2,19 @@
 
 use std::net::Ipv4Addr;
 
+use anyhow::Result;
+
+use super::Context;
+use crate::plan::{Resource, Sysctl};
 use crate::settings::Settings;
 use crate::settings::keys::*;
 
 const INTERNAL_IP: &str = "kube-master-internal-ip";
+
+/// Lets rules redirect packets to a loopback address, as metadata concealment and kube-proxy do.
+pub fn resources(_: &Context) -> Result<Vec<Resource>> {
+    Ok(vec![Sysctl { name: "net.ipv4.conf.all.route_localnet".to_owned(), value: "1".to_owned() }.into()])
+}
 
 /// The address that nodes of a private cluster reach the master at. It is an alias, which no interface carries.
 pub fn internal_address(settings: &Settings) -> Result<Option<Ipv4Addr>, String> {

@@ -58,7 +58,7 @@ pub fn local_ssds(settings: &Settings, machine: &Machine, found: &LocalSsds) -> 
         let mut disks = disks.into_iter();
         for (_, device) in disks.by_ref().take(groups.count(interface, SsdUse::Block)) {
             let folder = format!("/dev/disk/by-uuid/google-local-ssds-{interface}-block").into();
-            let uuids = Path::new(machine.kube_home).join("localssdmap.txt");
+            let uuids = format!("{}/localssdmap.txt", machine.kube_home);
             layout.links.push(BlockLink { device, folder, uuids });
         }
         for (number, device) in disks {

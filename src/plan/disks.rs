@@ -24,7 +24,7 @@ pub struct BlockLink {
     pub device: PathBuf,
     pub folder: PathBuf,
     /// The file that keeps each device's UUID from boot to boot.
-    pub uuids: PathBuf,
+    pub uuids: String,
 }
 
 /// The local SSDs that a machine has.

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::facts::{self, ReleaseFolders};
 use super::render::{self, Inputs};
-use super::{Options, Report, Stage, cluster, state_folder};
+use super::{Options, Report, Stage, cluster, state_folder, storage};
 use crate::apply::State;
 use crate::apply::services::Services;
 use crate::host::journal::Journal;
@@ -33,12 +33,21 @@ impl Pass<'_> {
         self.list_skipped();
         let mut machine = facts::machine(root, settings)?;
 
+        if self.runs_live(Stage::Storage) {
+            self.report.begin(Stage::Storage);
+            self.report.add(storage::converge(settings, &machine, self.mode, options.timeout)?);
+            root.forget_folders();
+        }
         if settings.is_master() {
             machine.occupied_links = facts::link_master_disk(root)?;
         }
         let machine = &machine;
 
         let release = &self.release(settings, machine, ReleaseFolders::installed(root, machine)?)?;
+        if self.runs_live(Stage::Storage) {
+            self.report.add(storage::after_install(machine, release, self.mode)?);
+            root.forget_folders();
+        }
 
         self.report.begin(Stage::Identity);
         let mut state = State::load(root, state_folder(settings.phase))?;

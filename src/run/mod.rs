@@ -10,6 +10,7 @@ mod lock;
 pub mod network;
 mod render;
 mod report;
+pub mod storage;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,0 +1,77 @@
+//! The storage stage. Its functions block, and `timeout` bounds each wait for a disk.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::apply::storage::Storage;
+use crate::host::disks;
+use crate::model::storage::{self as model, Ephemeral, MASTER_DISK_NAME};
+use crate::model::{Machine, Release};
+use crate::plan::disks::{LocalSsds, NvmeSsd};
+use crate::plan::{Effects, Mode};
+use crate::settings::{Instance, Settings};
+
+/// All that must be mounted before the release is installed.
+pub fn converge(settings: &Settings, machine: &Machine, mode: Mode, timeout: Duration) -> Result<Effects> {
+    let mut storage = Storage::observe(mode, timeout)?;
+    if settings.is_master() {
+        mount_master_disk(&mut storage, &settings.instance)?;
+    }
+
+    let listed = settings.instance.disks.iter().filter(|name| is_local_ssd(name)).count();
+    let mut found = LocalSsds::default();
+    storage.wait_for(&format!("{listed} local SSDs"), "look for their errors in the kernel's log", || {
+        found = local_ssds();
+        found.scsi.len() + found.nvme.len() >= listed
+    })?;
+    let layout = model::local_ssds(settings, machine, &found);
+    layout.links.iter().try_for_each(|link| storage.block_link(link))?;
+    layout.volumes.iter().try_for_each(|volume| storage.volume(volume)).context("mount the local SSDs")?;
+    if let Some(Ephemeral { runtime_unit, runtime, others }) = &layout.ephemeral {
+        storage.move_to_ssd(runtime_unit, runtime, others)?;
+    }
+
+    model::before_install(settings, machine).iter().try_for_each(|mount| storage.mount(mount))?;
+    Ok(storage.effects)
+}
+
+/// The mounts that depend on the release. They must be there before the kubelet starts.
+pub fn after_install(machine: &Machine, release: &Release, mode: Mode) -> Result<Effects> {
+    let mut storage = Storage::observe(mode, Duration::ZERO)?;
+    let has_mounter = model::mounter_home(machine).join("rootfs").is_dir();
+    model::after_install(machine, release, has_mounter).iter().try_for_each(|mount| storage.mount(mount))?;
+    Ok(storage.effects)
+}
+
+/// The master disk alone. This needs no settings, since the last good ones are kept on it.
+pub fn master_disk(instance: &Instance, mode: Mode, timeout: Duration) -> Result<Effects> {
+    let mut storage = Storage::observe(mode, timeout)?;
+    mount_master_disk(&mut storage, instance)?;
+    Ok(storage.effects)
+}
+
+fn mount_master_disk(storage: &mut Storage, instance: &Instance) -> Result<()> {
+    let volume = model::master_disk();
+    if instance.disks.iter().any(|name| name == MASTER_DISK_NAME) || volume.devices[0].exists() {
+        storage.volume(&volume).context("mount the master disk")?;
+    }
+    Ok(())
+}
+
+fn is_local_ssd(device_name: &str) -> bool {
+    let number = device_name.strip_prefix("local-ssd-").or(device_name.strip_prefix("local-nvme-ssd-"));
+    number.is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+fn local_ssds() -> LocalSsds {
+    let links = disks::numbered_links("google-local-nvme-ssd-");
+    let nvme = disks::nvme_disks().into_iter().filter_map(|(device, model)| {
+        let mut links = links.iter().map(|(_, link)| link);
+        let link = links.find(|link| link.canonicalize().is_ok_and(|real| real == device)).cloned();
+        // Older images make no links. The model `nvme_card-pd` is a persistent disk.
+        let local = model.strip_prefix("nvme_card").is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit()));
+        (local || link.is_some()).then_some(NvmeSsd { device, link })
+    });
+    LocalSsds { scsi: disks::numbered_links("google-local-ssd-"), nvme: nvme.collect() }
+}
