@@ -7,8 +7,6 @@ use crate::plan::{File, Health, Resource, Unit};
 
 const SCRIPT: &str = include_str!("templates/health-monitor.sh");
 
-/// Probes are ten seconds apart, so this leaves a slow start two minutes.
-const FAILED_PROBES: &str = "12";
 /// A runtime on a busy node can be this slow and still work.
 const RUNTIME_SECONDS: &str = "60";
 
@@ -16,7 +14,7 @@ pub fn resources(cx: &Context, kubelet_health: Option<&Health>) -> Vec<Resource>
     let script = cx.home("health-monitor.sh");
     let monitor = |name: &str, watched: &str, probe: &[&str]| {
         // Run by the shell, because the folder may be mounted `noexec`.
-        let command = [&["/bin/sh", &script, watched, FAILED_PROBES], probe].concat();
+        let command = [&["/bin/sh", &script, watched], probe].concat();
         let description = format!("Restarts {watched} when it hangs");
         Resource::Unit(Unit {
             name: name.to_owned(),

@@ -13,6 +13,7 @@ mod release;
 pub mod storage;
 mod workload;
 
+mod addons;
 pub mod cluster;
 mod containerd;
 pub mod credentials;
@@ -61,6 +62,7 @@ const MASTER: &[Component] = &[
     logins::resources,
     scheduler::resources,
     cluster::resources,
+    addons::resources,
 ];
 
 #[rustfmt::skip]

@@ -9,6 +9,7 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
 use crate::apply::observe::{self, Read};
 use crate::host::{self, Root, split_path};
+use crate::model::os::MOUNTER_RESOLV_CONF;
 use crate::model::{Bundle, Machine, Release, master_disk};
 use crate::plan::{Found, Owner};
 use crate::settings::keys::*;
@@ -36,10 +37,14 @@ pub fn machine(root: &Root, settings: &Settings) -> Result<Machine> {
         cgroup_v2: !live || statfs("/sys/fs/cgroup").is_ok_and(|fs| fs.filesystem_type() == CGROUP2_SUPER_MAGIC),
         has_container_runtime: !live || has_unit("containerd") || has_unit("docker"),
         has_docker_unit: has_unit("docker"),
+        containerd_configures_itself: root.exists("/etc/profile.d/containerd_env.sh"),
         users: accounts(&passwd, |ids| Some(Owner { uid: ids.next()?, gid: ids.next()? })),
         groups: accounts(&group, |ids| ids.next()),
         ..Machine::default()
     };
+    let mounters_own =
+        root.read(&format!("{}/{MOUNTER_RESOLV_CONF}", machine.kube_home))?.filter(|text| !text.is_empty());
+    machine.resolv_conf = mounters_own.or_else(|| root.read("/etc/resolv.conf").ok().flatten());
     if settings.is_master() {
         let hosts = text("/etc/hosts")?;
         let resolve = |name: &str| address_in(&hosts, name).or_else(|| live.then(|| look_up(name))?);

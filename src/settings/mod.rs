@@ -5,6 +5,7 @@ mod key;
 mod fault;
 pub mod keys;
 mod load;
+pub mod reference;
 mod snapshot;
 pub mod value;
 mod version;

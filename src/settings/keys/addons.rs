@@ -1,3 +1,5 @@
+use reqwest::Url;
+
 use crate::settings::Settings;
 use crate::settings::value::*;
 
@@ -27,6 +29,10 @@ keys! { "Addons":
     KUBECTL_PRUNE_WHITELIST_OVERRIDE: Text, releases("1.19 and later");
     /// Gives the user `kubelet` the rights of a node. Implied when a master's own kubelet registers.
     REGISTER_MASTER_KUBELET: bool;
+    /// A file of more objects for the addon manager, fetched at each run.
+    EXTRA_ADDONS_URL: Option<Url>;
+    /// A header for that request, as `Name: value`.
+    EXTRA_ADDONS_HEADER: Option<Secret>;
     /// Runs the cluster's DNS.
     ENABLE_CLUSTER_DNS: bool;
     /// That is CoreDNS, and not kube-dns.

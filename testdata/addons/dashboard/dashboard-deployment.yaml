@@ -1,0 +1,3 @@
+args:
+  - --first
+  # PLATFORM-SPECIFIC ARGS HERE

@@ -1,0 +1,1 @@
+unit: "{{ fluentd_container_runtime_service }}"
