@@ -45,6 +45,7 @@ impl Settings {
         }
         settings.slots = keys::all().map(|spec| (spec.name, settings.slot(spec, &mut faults))).collect();
         faults.extend(settings.unknown_keys());
+        faults.extend(settings.obsolete_keys());
         Ok((settings, faults))
     }
 
@@ -98,6 +99,14 @@ impl Settings {
         keys::all().filter(|spec| self.text(spec.name).is_none() && spec.required.is_some_and(|when| when(self))).map(
             |spec| self.fault(spec.name, format!("is missing, and this {} needs it", self.phase), "give it a value"),
         )
+    }
+
+    fn obsolete_keys(&self) -> impl Iterator<Item = Fault> {
+        keys::all().filter_map(|spec| {
+            let Status::Obsolete(replacement) = spec.status else { return None };
+            let remedy = format!("it is replaced by {replacement}");
+            self.text(spec.name).map(|_| self.fault(spec.name, "is obsolete and has no effect", remedy).warning())
+        })
     }
 
     fn unknown_keys(&self) -> impl Iterator<Item = Fault> {
