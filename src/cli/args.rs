@@ -19,6 +19,11 @@ Examples:
 Exit status:
   0 converged, 1 failed and worth trying again, 2 usage, 78 bad settings";
 
+const INIT_EXAMPLES: &str = "\
+Examples:
+  configure-helper init cluster --set KUBERNETES_MASTER_NAME=10.40.0.2 --set KUBE_VERSION=v1.34.3
+  configure-helper init cluster --set INITIAL_ETCD_CLUSTER=m1,m2,m3";
+
 /// Turns this machine into a Kubernetes master or node, as its GCE metadata says.
 ///
 /// With no command, it applies the metadata once and touches only what differs.
@@ -41,6 +46,22 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Write fresh metadata for a new cluster: certificates, tokens and settings
+    #[command(after_help = INIT_EXAMPLES)]
+    Init {
+        /// Gets master/, node/ and admin.kubeconfig
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// Give a kube-env key its value; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+        set: Vec<(String, String)>,
+    },
+    /// Configure a master and a node beneath a folder, without root or network
+    Demo {
+        /// A rerun keeps the metadata in it
+        #[arg(value_name = "DIR", default_value = "demo")]
+        folder: PathBuf,
     },
 }
 
@@ -87,6 +108,10 @@ impl Common {
             tokens: Default::default(),
         }
     }
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write KEY=VALUE")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -1,6 +1,7 @@
 //! Arguments, output and exit status.
 
 mod args;
+mod init;
 pub mod logging;
 mod plan;
 mod summary;
@@ -13,6 +14,7 @@ use args::{Cli, Command};
 use clap::Parser;
 use nix::sys::stat::{Mode, umask};
 
+use crate::run::demo::Demo;
 use crate::run::{self, Options, Outcome};
 
 const EXIT_WOULD_CHANGE: u8 = 3;
@@ -38,6 +40,8 @@ async fn dispatch(cli: Cli) -> Result<u8> {
     let options = cli.common.options();
     match cli.command {
         None => finish(run::apply(&options).await),
+        Some(Command::Init { folder, set }) => init::init(&folder, &set),
+        Some(Command::Demo { folder }) => init::demo(&Demo { folder: &folder, timeout: options.timeout }).await,
         Some(Command::Plan { exit_code, json }) => preview(&options, exit_code, json).await,
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Context;
+use super::{Context, kubelet};
 use crate::plan::Resource;
 use crate::settings::keys::*;
 use crate::settings::value::Word;
@@ -73,9 +73,7 @@ fn bindings(settings: &Settings) -> Vec<Object> {
     let approval = |kind: &str| format!("system:certificates.k8s.io:certificatesigningrequests:{kind}");
     let bootstrap_user = ("User", "kubelet");
     // A master's kubelet works with the certificate that nodes only bootstrap with. No other case needs these rights.
-    let master_registers =
-        settings.is_set(KUBELET_APISERVER) && settings.is_set(KUBELET_CERT) && settings.is_set(KUBELET_KEY);
-    let legacy = if master_registers { Wanted::Matching } else { Wanted::Absent };
+    let legacy = if kubelet::master_registers(settings) { Wanted::Matching } else { Wanted::Absent };
     vec![
         binding("kubelet-bootstrap", "system:node-bootstrapper", bootstrap_user),
         binding("kubelet-first-certificate", &approval("nodeclient"), bootstrap_user),

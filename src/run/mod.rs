@@ -3,6 +3,7 @@
 pub mod cluster;
 mod configure;
 mod converge;
+pub mod demo;
 mod facts;
 pub mod init;
 pub mod install;

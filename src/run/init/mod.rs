@@ -18,7 +18,9 @@ use env::{Env, refusal};
 use serde_json::json;
 
 use crate::format::kubeconfig;
-use crate::settings::{Fault, KUBE_ENV, KUBE_MASTER_CERTS, Phase, Settings, Snapshot};
+use crate::model::{self, Machine, Release, Tokens};
+use crate::settings::keys::KUBE_VERSION;
+use crate::settings::{Fault, KUBE_ENV, KUBE_MASTER_CERTS, Phase, Refused, Settings, Snapshot};
 
 /// Written last, so a folder that has it is complete.
 pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
@@ -48,7 +50,8 @@ pub fn write(folder: &Path, overrides: &[(String, String)]) -> Result<Written> {
     let mut warnings = Vec::<Fault>::new();
     for phase in [Phase::Master, Phase::Node] {
         let snapshot = metadata(&env, phase, minor)?;
-        for warning in Settings::load(&snapshot, Some(phase))?.warnings {
+        let settings = Settings::load(&snapshot, Some(phase))?;
+        for warning in likely_refusals(&settings).into_iter().chain(settings.warnings) {
             if !warnings.iter().any(|earlier| earlier.key == warning.key) {
                 warnings.push(warning);
             }
@@ -100,6 +103,16 @@ fn metadata(cluster: &Env, phase: Phase, minor: u32) -> Result<Snapshot> {
     attributes.push((KUBE_ENV, env.to_text()?));
     let attributes = attributes.into_iter().map(|(name, text)| (name.to_owned(), text.into_bytes())).collect();
     Ok(Snapshot { attributes, ..Snapshot::default() })
+}
+
+/// Only warnings, since the real machine and its release may have what a plain one lacks.
+fn likely_refusals(settings: &Settings) -> Vec<Fault> {
+    let Some(version) = settings[KUBE_VERSION].clone() else { return Vec::new() };
+    let (machine, tokens) = (&Machine::default(), &Tokens::default());
+    let release = &Release { version, image_tags: [].into(), bundle: None };
+    let outcome = model::resources(&model::Context { settings, machine, release, tokens, extra_addons: None });
+    let refused = outcome.err().and_then(|error| error.downcast::<Refused>().ok());
+    refused.into_iter().flat_map(|Refused(faults)| faults).map(Fault::warning).collect()
 }
 
 /// It logs in with the token, which unlike a client certificate can be revoked.

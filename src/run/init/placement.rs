@@ -3,8 +3,8 @@
 use super::pki;
 use crate::settings::keys;
 
-/// All that a node may hold of the cluster's certificates and secrets. Any pod on it can read its metadata.
-const NODE_CREDENTIALS: &[&str] = &[
+/// All that a node may hold of the secrets and of the masters' groups. Any pod on it can read its metadata.
+const FOR_NODES: &[&str] = &[
     "CA_CERT",
     "CA_CERT_BUNDLE",
     "KUBELET_CERT",
@@ -12,28 +12,26 @@ const NODE_CREDENTIALS: &[&str] = &[
     "KUBE_PROXY_TOKEN",
     "NODE_PROBLEM_DETECTOR_TOKEN",
     "KUBERNETES_REGISTRY_PULL_THROUGH_BASIC_AUTH_TOKEN",
+    "KUBE_PKI_READERS_GROUP",
+    "KONNECTIVITY_SERVICE_PROXY_PROTOCOL_MODE",
+    "ENABLE_EGRESS_VIA_KONNECTIVITY_SERVICE",
     "KONNECTIVITY_AGENT_CA_CERT",
     "KONNECTIVITY_AGENT_CLIENT_CERT",
     "KONNECTIVITY_AGENT_CLIENT_KEY",
 ];
 
-/// A key with one of these in its name concerns only masters.
-const MASTER_SUBJECTS: &[&str] = &[
-    "ADDON_MANAGER",
-    "ADMISSION",
-    "APISERVER",
-    "API_SERVER",
-    "AUDIT",
-    "AUTOSCALER",
-    "CONTROLLER",
-    "ENCRYPTION",
-    "ETCD",
-    "KONNECTIVITY_SERVER",
-    "KUBE_USER",
-    "MASTER_ADVERTISE",
-    "SCHEDULER",
-    "SERVICEACCOUNT",
-    "STATIC_NODES",
+/// The groups of the catalogue that concern only masters.
+const MASTER_GROUPS: &[&str] = &[
+    "API server",
+    "Audit",
+    "Certificates and keys",
+    "Controllers",
+    "Credentials",
+    "etcd",
+    "Google Cloud (gce.conf)",
+    "Konnectivity",
+    "Objects in the API server",
+    "Scheduler",
 ];
 
 /// The certificates and keys that kube-up keeps in a master's kube-env, by the start of their names.
@@ -41,10 +39,17 @@ const KUBE_ENV_PAIRS: &[&str] = &["CA_CERT", "KUBELET_", "MASTER_", "ETCD_CA_", 
 
 /// An unknown key stays with the master, since it may be a misspelled secret.
 pub fn on_node(key: &str) -> bool {
-    let harmless = keys::find(key).is_some_and(|spec| !spec.secret) && !pki::is_pem(key);
-    NODE_CREDENTIALS.contains(&key) || (harmless && !MASTER_SUBJECTS.iter().any(|subject| key.contains(subject)))
+    let mut shared =
+        keys::GROUPS.iter().filter(|group| !MASTER_GROUPS.contains(&group.title)).flat_map(|group| group.keys);
+    FOR_NODES.contains(&key) || shared.any(|spec| spec.name == key && !spec.secret)
 }
 
 pub fn in_master_certs(key: &str) -> bool {
     pki::is_pem(key) && !KUBE_ENV_PAIRS.iter().any(|start| key.starts_with(start))
+}
+
+#[test]
+fn the_names_are_the_catalogues() {
+    assert!(MASTER_GROUPS.iter().all(|title| keys::GROUPS.iter().any(|group| group.title == *title)));
+    assert!(FOR_NODES.iter().all(|key| keys::find(key).is_some()));
 }

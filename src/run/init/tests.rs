@@ -103,6 +103,7 @@ fn each_certificate_is_signed_by_its_authority() {
         let certificate = pem.parse_x509().unwrap();
         certificate.verify_signature(Some(authority.parse_x509().unwrap().public_key())).unwrap();
         assert!(certificate.validity().is_valid() && !certificate.is_ca(), "{key}");
+        assert_eq!(certificate.public_key().parsed().unwrap().key_size(), 256, "{key}");
         assert_eq!(certificate.subject().to_string(), subject);
         assert_eq!(cluster.master()[key].starts_with("H4sI"), key.starts_with("ETCD_"), "gzip in {key}");
     }
