@@ -58,7 +58,7 @@ impl Job {
                         return Ok(());
                     }
                     Err(Setback::Disk(error)) => {
-                        return Err(Failure::Permanent(error.context("free some space or repair the disk")));
+                        return Err(Failure::Permanent(anyhow!("{error:#}; free some space or repair the disk")));
                     }
                     Err(Setback::Mirror(failure)) => (matches!(failure, Failure::Permanent(_)), failure.into_error()),
                 };
