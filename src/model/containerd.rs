@@ -3,8 +3,10 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::artifacts::{installs_containerd, runtime_folder_outside_usr, runtime_folders};
 use super::{Context, kubelet};
-use crate::plan::{File, Process, Resource, Unit};
+use crate::format::unit::UnitFile;
+use crate::plan::{File, Process, Resource, UNIT_FOLDER, Unit};
 use crate::settings::keys::*;
 
 pub const UNIT: &str = "containerd.service";
@@ -25,10 +27,26 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let mut resources = vec![
         File::public(cx.home("cni.template"), format!("{:#}\n", pod_network())).into(),
         File::public(&path, toml::to_string(&config(cx))?).into(),
-        Unit { reads: vec![path], process, ..unit }.into(),
     ];
+    let mut reads = vec![path];
+    let binary =
+        installs_containerd(cx.settings, cx.machine).then(|| format!("{}/containerd", runtime_folders(cx.machine).0));
+    if let Some(drop_in) = installed_outside_path(cx, binary.as_deref()) {
+        reads.push(drop_in.path.clone());
+        resources.push(drop_in.into());
+    }
+    resources.push(Unit { reads, binary, process, ..unit }.into());
     resources.extend(pull_through_cache(cx)?.map(Resource::from));
     Ok(resources)
+}
+
+/// Points the image's unit at a containerd or runc that could not be installed in `/usr`.
+fn installed_outside_path(cx: &Context, binary: Option<&str>) -> Option<File> {
+    let folder = runtime_folder_outside_usr(cx.settings, cx.machine)?;
+    let path = format!("PATH={folder}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+    let start = binary.into_iter().flat_map(|binary| ["", binary]);
+    let text = UnitFile::new().section("Service").set("Environment", path).set_each("ExecStart", start);
+    Some(File::public(format!("{UNIT_FOLDER}/{UNIT}.d/50-installed.conf"), text.to_string()))
 }
 
 fn config(cx: &Context) -> Value {

@@ -38,6 +38,7 @@ pub use context::Context;
 pub use flags::Flags;
 pub use machine::Machine;
 pub use release::{Bundle, Release};
+pub use runtime::Runtime;
 pub use workload::{PodTemplate, Workload};
 
 use crate::plan::Resource;

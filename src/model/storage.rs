@@ -103,6 +103,8 @@ pub fn before_install(settings: &Settings, machine: &Machine) -> Vec<Mount> {
         Mount::new(Path::new(machine.kube_home).join("bin"), Kind::Without(NOEXEC)),
         Mount::new(KUBELET_FOLDER, Kind::OwnMountWithout(&["noexec", "nosuid", "nodev"])),
     ];
+    let runtime = super::artifacts::runtime_folder_outside_usr(settings, machine);
+    mounts.extend(runtime.map(|folder| Mount::new(folder, Kind::Without(NOEXEC))));
     if settings[REMOUNT_VOLUME_PLUGIN_DIR]
         && let Some(folder) = &settings[VOLUME_PLUGIN_DIR]
     {

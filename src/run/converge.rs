@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::facts::{self, ReleaseFolders};
+use super::install::{self, Staged};
 use super::render::{self, Inputs};
 use super::{Options, Report, Stage, cluster, state_folder, storage};
 use crate::apply::State;
@@ -10,7 +11,7 @@ use crate::apply::services::Services;
 use crate::host::journal::Journal;
 use crate::host::systemd::Systemd;
 use crate::host::{Root, durable};
-use crate::model::{Context, Machine, Release};
+use crate::model::{Context, Machine, Release, Runtime};
 use crate::plan::Mode;
 use crate::settings::keys::KUBE_VERSION;
 use crate::settings::{Settings, Snapshot};
@@ -43,7 +44,18 @@ impl Pass<'_> {
         }
         let machine = &machine;
 
-        let release = &self.release(settings, machine, ReleaseFolders::installed(root, machine)?)?;
+        let mut staged = None;
+        if !options.skips(Stage::Install) {
+            self.report.begin(Stage::Install);
+            let staged = staged
+                .insert(install::stage(settings, machine, root, &options.source, self.mode, options.timeout).await?);
+            if staged.awaits_download() {
+                self.report.changes.append(&mut staged.changes);
+                self.report.notes.push("the rest of the plan depends on the release that is to be downloaded".into());
+                return Ok(());
+            }
+        }
+        let release = &self.release(settings, machine, ReleaseFolders::find(root, machine, staged.as_ref())?)?;
         if self.runs_live(Stage::Storage) {
             self.report.add(storage::after_install(machine, release, self.mode)?);
             root.forget_folders();
@@ -57,6 +69,13 @@ impl Pass<'_> {
         self.report.notes.append(&mut rendered.desired.notes);
 
         let systemd = Systemd::system(options.timeout);
+        let cx = Context { settings, machine, release, tokens: &rendered.tokens, extra_addons: None };
+        let mut images_wait = false;
+        if let Some(staged) = &mut staged {
+            images_wait = !self.load_images(staged, &cx, &systemd).await?;
+            staged.commit()?;
+            self.report.changes.append(&mut staged.changes);
+        }
         let services = Services { systemd: &systemd, journal: &Journal::SYSTEM, root, desired: &rendered.desired };
         let (activation, mut started) = self.configure(&inputs, &rendered, &mut state, services).await?;
         if let Some(activation) = &activation {
@@ -66,16 +85,37 @@ impl Pass<'_> {
         if started.failures.iter().any(|failure| !failure.is_optional) {
             started.check()?;
         }
+        if let Some(staged) = staged.as_ref().filter(|_| images_wait) {
+            self.report.changes.extend(staged.load_images(Runtime::of(&cx), self.mode).await?);
+        }
 
         if settings.is_master() && self.runs_live(Stage::Cluster) {
             self.report.begin(Stage::Cluster);
-            let cx = Context { settings, machine, release, tokens: &rendered.tokens, extra_addons: None };
             let outcome = cluster::run(root, &cx, self.mode, options.timeout).await?;
             self.report.changes.extend(outcome.changes);
             self.report.warnings.extend(outcome.warnings);
         }
+        if let Some(staged) = staged {
+            self.report.add(staged.finish().await);
+        }
         self.report.list_unread_keys(settings);
         started.check()
+    }
+
+    /// Images go in before the manifests that name them, or the kubelet would try to pull them and back off.
+    /// Returns false if they must wait, because the runtime does not start until it has its new files.
+    async fn load_images(&mut self, staged: &Staged<'_>, cx: &Context<'_>, systemd: &Systemd) -> Result<bool> {
+        let runtime = Runtime::of(cx);
+        if !self.runs_live(Stage::Activate) || staged.load_images(runtime, Mode::Preview).await?.is_empty() {
+            return Ok(true);
+        }
+        if let (Mode::Apply, Some(unit)) = (self.mode, runtime.unit())
+            && systemd.start(unit).await.is_err()
+        {
+            return Ok(false);
+        }
+        self.report.changes.extend(staged.load_images(runtime, self.mode).await?);
+        Ok(true)
     }
 
     /// Whether a stage that needs the running machine takes place.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
+use super::install::Staged;
 use crate::apply::observe::{self, Read};
 use crate::host::{self, Root, split_path};
 use crate::model::os::MOUNTER_RESOLV_CONF;
@@ -114,8 +115,12 @@ pub struct ReleaseFolders {
 }
 
 impl ReleaseFolders {
-    pub fn installed(root: &Root, machine: &Machine) -> Result<Self> {
-        let folder = |path: &str| root.real_path(&format!("{}/{path}/.", machine.kube_home));
+    /// A release that is `staged` takes the place of the installed one.
+    pub fn find(root: &Root, machine: &Machine, staged: Option<&Staged>) -> Result<Self> {
+        let folder = |path: &str| {
+            let path = format!("{}/{path}", machine.kube_home);
+            root.real_path(&format!("{}/.", staged.map(|staged| staged.locate(&path)).unwrap_or(path)))
+        };
         Ok(Self {
             templates: folder("kube-manifests/kubernetes/gci-trusty")?,
             image_tags: folder("kube-docker-files")?,

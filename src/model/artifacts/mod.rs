@@ -7,7 +7,7 @@ mod tests;
 mod tools;
 
 pub use artifact::{Artifact, Keep, Kind, Pick, file_name};
-pub use tools::{installs_containerd, runtime_folders};
+pub use tools::{installs_containerd, runtime_folder_outside_usr, runtime_folders};
 
 use super::Machine;
 use crate::settings::keys::*;
@@ -70,7 +70,7 @@ impl Needs<'_> {
     }
 
     fn runs_pods(&self) -> bool {
-        self.machine.has_container_runtime || installs_containerd(self.settings, self.machine)
+        self.machine.has_container_runtime
     }
 
     fn is_service(&self, component: &str) -> bool {

@@ -18,7 +18,13 @@ pub fn runtime_folders(machine: &Machine) -> (&'static str, &'static str) {
 }
 
 pub fn installs_containerd(settings: &Settings, machine: &Machine) -> bool {
-    Needs { settings, machine, release: None }.containerd().is_some_and(|artifact| !artifact.mirrors.is_empty())
+    Needs { settings, machine, release: None }.containerd().is_some()
+}
+
+/// The folder of containerd or runc, if one is installed where programs neither run nor are looked for.
+pub fn runtime_folder_outside_usr(settings: &Settings, machine: &Machine) -> Option<&'static str> {
+    let (needs, (folder, _)) = (Needs { settings, machine, release: None }, runtime_folders(machine));
+    (!folder.starts_with("/usr") && (needs.containerd().is_some() || needs.runc().is_some())).then_some(folder)
 }
 
 fn github(project: &str) -> String {

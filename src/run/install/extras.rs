@@ -12,7 +12,7 @@ use super::fetch::Job;
 use super::record::{Record, Records, write_json};
 use crate::host::Root;
 use crate::model::artifacts::Artifact;
-use crate::plan::{Change, RUN_FOLDER};
+use crate::plan::{Change, Effects, RUN_FOLDER};
 use crate::remote::download::Downloader;
 
 /// Where an address cannot be reached at all, as on an air-gapped site, not every run should wait to find that out.
@@ -75,7 +75,7 @@ impl Extras {
         }
     }
 
-    pub async fn finish(mut self, records: &Records<'_>) -> (Vec<Change>, Vec<String>) {
+    pub async fn finish(mut self, records: &Records<'_>) -> Effects {
         let mut changes = Vec::new();
         for mut running in self.running {
             let outcome = (&mut running.outcome).await.context("download").flatten();
@@ -90,7 +90,7 @@ impl Extras {
                 }
             }
         }
-        (changes, self.warnings)
+        Effects { changes, warnings: self.warnings }
     }
 }
 

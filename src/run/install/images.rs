@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::record::write_json;
 use crate::host::{self, Root, split_path};
-use crate::model::Machine;
 use crate::model::artifacts::runtime_folders;
+use crate::model::{Machine, Runtime};
 use crate::plan::{Action, Change, Mode};
 use crate::settings::keys::*;
 use crate::settings::value::Words;
@@ -23,7 +23,7 @@ use crate::settings::{Key, Settings};
 const ATTEMPTS: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(4);
 
-struct Runtime {
+struct Profile {
     store: &'static str,
     /// Where in the store an image's configuration lies, by digest.
     configurations: &'static str,
@@ -31,14 +31,14 @@ struct Runtime {
     tag: &'static [&'static str],
 }
 
-const CONTAINERD: Runtime = Runtime {
+const CONTAINERD: Profile = Profile {
     store: "/var/lib/containerd",
     configurations: "io.containerd.content.v1.content/blobs/sha256",
     load: &["ctr", "-n=k8s.io", "images", "import"],
     tag: &["ctr", "-n=k8s.io", "images", "tag", "--force"],
 };
 
-const DOCKER: Runtime = Runtime {
+const DOCKER: Profile = Profile {
     store: "/var/lib/docker",
     configurations: "image/overlay2/imagedb/content/sha256",
     load: &["docker", "load", "-i"],
@@ -63,7 +63,7 @@ struct Image {
 
 pub struct Importer<'a> {
     root: &'a Root,
-    runtime: Runtime,
+    runtime: Profile,
     load: Vec<String>,
     tag: Vec<String>,
     registry: Option<&'a str>,
@@ -73,8 +73,9 @@ pub struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(settings: &'a Settings, machine: &Machine, root: &'a Root, docker: bool, timeout: Duration) -> Self {
-        let runtime = if docker && &*settings[CONTAINERD_TEST] != "containerd" { DOCKER } else { CONTAINERD };
+    pub fn new(settings: &'a Settings, machine: &Machine, root: &'a Root, runtime: Runtime, timeout: Duration) -> Self {
+        let runtime =
+            if runtime == Runtime::Docker && &*settings[CONTAINERD_TEST] != "containerd" { DOCKER } else { CONTAINERD };
         let command = |key: Key<Words>, usual: &[&str]| match settings.given(key) {
             Some(words) => words.to_vec(),
             None => usual.iter().map(|&word| word.to_owned()).collect(),
@@ -84,16 +85,16 @@ impl<'a> Importer<'a> {
         Self { root, runtime, load, tag, registry, tool_folder: runtime_folders(machine).0, timeout }
     }
 
-    /// Imports those of `archives` that the runtime lacks, side by side.
-    pub async fn import(&self, archives: &[String], mode: Mode) -> Result<Vec<Change>> {
+    /// Imports those of `archives` that the runtime lacks, side by side. `release` identifies their source.
+    pub async fn import(&self, archives: &[String], release: &str, mode: Mode) -> Result<Vec<Change>> {
         let list = format!("{}/configure-helper-images.json", self.runtime.store);
         let known = self.root.read(&list)?.and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let mut known: BTreeMap<String, Imported> = known.unwrap_or_default();
         let mut due = Vec::new();
         for path in archives {
             let name = split_path(path).1.trim_end_matches(".tar");
-            let stat = self.root.stat(path)?.map(|stat| (stat.st_size, stat.st_mtime, stat.st_mtime_nsec));
-            let archive = format!("{stat:?} {}", self.registry.unwrap_or_default());
+            let size = self.root.stat(path)?.map_or(0, |stat| stat.st_size);
+            let archive = format!("{release} {size} {}", self.registry.unwrap_or_default());
             let is_there =
                 |last: &Imported| last.archive == archive && last.witness.iter().all(|path| self.root.exists(path));
             if !known.get(name).is_some_and(is_there) {

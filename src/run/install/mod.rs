@@ -14,9 +14,9 @@ use anyhow::Result;
 use futures_util::future::join_all;
 
 use crate::host::Root;
-use crate::model::Machine;
-use crate::model::artifacts::{self, Artifact, BUNDLE, BUNDLE_PARENT, IMAGE_FOLDER, MANIFESTS, SERVER, SERVICE_BIN};
-use crate::plan::{Action, Change, Mode};
+use crate::model::artifacts::{self, Artifact, IMAGE_FOLDER, MANIFESTS, SERVER, SERVICE_BIN};
+use crate::model::{Machine, Runtime};
+use crate::plan::{Action, Change, Effects, Mode};
 use crate::remote::download::{Downloader, shown};
 use crate::remote::metadata;
 use crate::settings::keys::*;
@@ -118,16 +118,6 @@ impl Staged<'_> {
         staged.unwrap_or_else(|| path.to_owned())
     }
 
-    /// The folder of templates. It need not exist.
-    pub fn bundle_folder(&self) -> String {
-        self.locate(&format!("{}/{BUNDLE_PARENT}/{BUNDLE}", self.machine.kube_home))
-    }
-
-    /// The folder of the `*.docker_tag` files.
-    pub fn image_folder(&self) -> String {
-        self.locate(&format!("{}/{IMAGE_FOLDER}", self.machine.kube_home))
-    }
-
     /// Puts the downloads in place. Paths that were located before no longer hold.
     pub fn commit(&mut self) -> Result<()> {
         match self.mode {
@@ -136,8 +126,8 @@ impl Staged<'_> {
         }
     }
 
-    /// Imports the release's images that the container runtime lacks. The runtime must be running.
-    pub async fn load_images(&self) -> Result<Vec<Change>> {
+    /// Imports the release's images that the container runtime lacks. To apply, the runtime must be running.
+    pub async fn load_images(&self, runtime: Runtime, mode: Mode) -> Result<Vec<Change>> {
         // Without a record the release came with the machine's image, and so did its container images.
         let server = self.ready.iter().find(|record| record.name == SERVER).cloned();
         let Some(server) = server.or(self.records.installed(SERVER)?) else { return Ok(Vec::new()) };
@@ -146,13 +136,12 @@ impl Staged<'_> {
         }
         let archives = server.files.keys().filter(|path| path.ends_with(".tar"));
         let archives: Vec<String> = archives.map(|path| self.locate(path)).collect();
-        let docker = self.release()? < 24 && &*self.settings[CONTAINER_RUNTIME] == "docker";
-        let importer = Importer::new(self.settings, self.machine, self.records.root, docker, self.timeout);
-        importer.import(&archives, self.mode).await
+        let importer = Importer::new(self.settings, self.machine, self.records.root, runtime, self.timeout);
+        importer.import(&archives, &server.identity, mode).await
     }
 
-    /// Waits for the optional downloads and installs them. Gives their changes, and a warning for each that failed.
-    pub async fn finish(self) -> (Vec<Change>, Vec<String>) {
+    /// Waits for the optional downloads and installs them. Each that failed is a warning.
+    pub async fn finish(self) -> Effects {
         self.extras.finish(&self.records).await
     }
 
@@ -190,7 +179,8 @@ impl Staged<'_> {
             return Ok(stated);
         }
         let image = if self.settings.is_master() { "kube-apiserver" } else { "kube-proxy" };
-        let tag = self.records.root.read_text(&format!("{}/{image}.docker_tag", self.image_folder()))?;
+        let path = format!("{}/{IMAGE_FOLDER}/{image}.docker_tag", self.machine.kube_home);
+        let tag = self.records.root.read_text(&self.locate(&path))?;
         Ok(tag.and_then(|tag| Version::parse(&tag).ok()).map_or(u32::MAX, |version| version.minor))
     }
 

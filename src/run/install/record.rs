@@ -1,14 +1,13 @@
 //! What is installed and what is on its way, kept beside the files so that the two are lost together.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::host::archive::{self, Folders};
+use crate::host::durable::{self, NewFile};
 use crate::host::{Root, split_path};
 use crate::model::artifacts::{Artifact, Kind};
 
@@ -193,17 +192,7 @@ impl<'a> Records<'a> {
     }
 }
 
-/// Replaces a file atomically and durably, with any folders that were made on the way.
 pub fn write_json(root: &Root, path: &str, value: &impl Serialize) -> Result<()> {
-    let (folder, name) = split_path(path);
-    let folder = &root.make_folder(folder)?.real;
-    let temporary = folder.join(format!(".{name}.new"));
-    let write = || -> Result<()> {
-        let mut file = fs::File::create(&temporary)?;
-        file.write_all(&serde_json::to_vec_pretty(value)?)?;
-        file.sync_all()?;
-        Ok(fs::rename(&temporary, folder.join(name))?)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&temporary))).with_context(|| format!("write {path}"))?;
-    root.take_unsynced().iter().chain([folder]).try_for_each(|folder| archive::sync_folder(folder))
+    let content = serde_json::to_vec_pretty(value)?;
+    durable::write_files(root, &[NewFile { mode: 0o644, ..NewFile::private(path, &content) }])
 }

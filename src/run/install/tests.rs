@@ -83,8 +83,8 @@ impl Site {
     async fn run(&self, mode: Mode) -> Result<String> {
         self.staged(mode, async |mut staged| {
             staged.commit()?;
-            let mut changes = [staged.changes.clone(), staged.load_images().await?].concat();
-            let (more, warnings) = staged.finish().await;
+            let mut changes = [staged.changes.clone(), staged.load_images(Runtime::Containerd, mode).await?].concat();
+            let Effects { changes: more, warnings } = staged.finish().await;
             changes.extend(more);
             Ok(changes.into_iter().map(|change| change.name).chain(warnings).collect::<Vec<_>>().join(" "))
         })
@@ -164,7 +164,8 @@ async fn a_staged_release_waits_for_its_commit_and_is_not_fetched_twice() {
     site.apply().await;
     let mirror = Mirror::start(&archive, &[Manner::Status(503), Manner::CutAt(50), Manner::Sound]).await;
     site.point("SERVER_BINARY_TAR", &mirror.url, &archive);
-    let tags = site.staged(Mode::Apply, async |staged| Ok(staged.image_folder())).await.unwrap();
+    let tags =
+        site.staged(Mode::Apply, async |staged| Ok(staged.locate("/home/kubernetes/kube-docker-files"))).await.unwrap();
     assert_eq!(fs::read_to_string(site.path(&tags[1..]).join("kube-proxy.docker_tag")).unwrap(), "v1.34.0");
     assert_eq!(site.read("bin/kubelet"), "v1.33.0");
     assert_eq!(site.apply().await, "server kube-proxy");
