@@ -33,6 +33,7 @@ mod scheduler;
 mod units;
 
 pub use accounts::{Account, Tokens};
+pub use addons::EXTRA_ADDONS;
 use anyhow::Result;
 pub use context::Context;
 pub use flags::Flags;

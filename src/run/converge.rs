@@ -1,5 +1,7 @@
 //! One pass through the stages, for one snapshot of metadata. A preview is the same pass without its effects.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::facts::{self, ReleaseFolders};
@@ -11,10 +13,13 @@ use crate::apply::services::Services;
 use crate::host::journal::Journal;
 use crate::host::systemd::Systemd;
 use crate::host::{Root, durable};
-use crate::model::{Context, Machine, Release, Runtime};
+use crate::model::{Context, EXTRA_ADDONS, Machine, Release, Runtime};
 use crate::plan::Mode;
-use crate::settings::keys::KUBE_VERSION;
+use crate::settings::keys::{EXTRA_ADDONS_HEADER, EXTRA_ADDONS_URL, KUBE_VERSION};
+use crate::settings::value::Secret;
 use crate::settings::{Settings, Snapshot};
+
+const EXTRA_ADDONS_WAIT: Duration = Duration::from_secs(15);
 
 pub struct Pass<'a> {
     pub options: &'a Options,
@@ -61,9 +66,11 @@ impl Pass<'_> {
             root.forget_folders();
         }
 
+        let extra_addons = self.extra_addons(settings).await?;
+
         self.report.begin(Stage::Identity);
         let mut state = State::load(root, state_folder(settings.phase))?;
-        let inputs = Inputs { root, options, settings, machine, release, extra_addons: None };
+        let inputs = Inputs { root, options, settings, machine, release, extra_addons: extra_addons.as_deref() };
         let mut rendered = render::render(&inputs, &mut state)?;
         self.report.warnings.append(&mut rendered.desired.warnings);
         self.report.notes.append(&mut rendered.desired.notes);
@@ -100,6 +107,22 @@ impl Pass<'_> {
         }
         self.report.list_unread_keys(settings);
         started.check()
+    }
+
+    /// A server that is down does not hold up the master, and does not take away the addons that it served before.
+    async fn extra_addons(&mut self, settings: &Settings) -> Result<Option<Vec<u8>>> {
+        let Some(url) = settings.is_master().then(|| settings[EXTRA_ADDONS_URL].as_ref()).flatten() else {
+            return Ok(None);
+        };
+        let downloader =
+            install::downloader(settings, &self.options.source, self.options.timeout.min(EXTRA_ADDONS_WAIT))?;
+        match downloader.fetch(url, settings[EXTRA_ADDONS_HEADER].as_ref().map(Secret::expose)).await {
+            Ok(addons) => Ok(Some(addons)),
+            Err(error) => {
+                self.report.warnings.push(format!("the addons of EXTRA_ADDONS_URL stay as they are: {error:#}"));
+                self.root.read(EXTRA_ADDONS)
+            }
+        }
     }
 
     /// Images go in before the manifests that name them, or the kubelet would try to pull them and back off.

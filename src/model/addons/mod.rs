@@ -14,6 +14,7 @@ use crate::format::template::Markers;
 use crate::plan::{Access, File, Resource};
 use crate::settings::keys::*;
 
+pub const EXTRA_ADDONS: &str = "/etc/kubernetes/addons/gce-extras/extras.json";
 const MANAGER_TEMPLATE: &str = "kube-addon-manager.yaml";
 
 const SUBJECTS: [fn(&Context) -> Vec<Addon>; 4] = [cluster::addons, dns::addons, monitoring::addons, network::addons];
@@ -32,7 +33,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     if let Some(fetched) = cx.extra_addons {
         // They may hold Secrets.
         let access = Access::Secret { group: Some(cx.settings[KUBE_ADDON_MANAGER_RUNASGROUP]) };
-        let file = File::public(format!("{}/gce-extras/extras.json", addon::FOLDER), fetched);
+        let file = File::public(EXTRA_ADDONS, fetched);
         resources.push(File { access, ..file }.into());
     }
     Ok(resources)
