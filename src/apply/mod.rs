@@ -8,5 +8,6 @@ pub mod observe;
 pub mod services;
 mod state;
 pub mod storage;
+pub mod users;
 
 pub use state::State;

@@ -30,6 +30,7 @@ pub struct Machine {
     pub resolv_conf: Option<Vec<u8>>,
     /// The links to the master disk whose place something else has taken.
     pub occupied_links: Vec<&'static str>,
+    pub programs: super::service::Programs,
     pub users: BTreeMap<String, Owner>,
     pub groups: BTreeMap<String, u32>,
 }
@@ -51,6 +52,7 @@ impl Default for Machine {
             containerd_configures_itself: false,
             resolv_conf: None,
             occupied_links: Vec::new(),
+            programs: Default::default(),
             users: [("root".to_owned(), Owner::ROOT)].into(),
             groups: [("root".to_owned(), 0)].into(),
         }

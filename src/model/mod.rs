@@ -30,6 +30,7 @@ pub mod pki;
 mod problem_detector;
 mod runtime;
 mod scheduler;
+pub mod service;
 mod units;
 
 pub use accounts::{Account, Tokens};
@@ -56,6 +57,7 @@ const EVERY_MACHINE: &[Component] = &[
     kubelet::resources,
     image_credentials::resources,
     logs::resources,
+    service::resources,
 ];
 
 #[rustfmt::skip]

@@ -1,8 +1,8 @@
-//! A program, described once. It becomes a static pod.
+//! A program, described once. It becomes a static pod or a systemd service.
 
 use anyhow::Result;
 
-use super::{Context, Flags, pod};
+use super::{Context, Flags, pod, service};
 use crate::format::template::Markers;
 use crate::plan::{Process, Resource, RunAs};
 
@@ -41,6 +41,13 @@ pub struct PodTemplate {
 
 impl Workload {
     pub fn resources(self, cx: &Context) -> Result<Vec<Resource>> {
+        if service::PROGRAMS.contains(&self.program) && cx.settings.runs_as_service(self.program) {
+            return service::render(cx, &self);
+        }
+        if !cx.machine.has_container_runtime {
+            let note = format!("{} is off: it is a pod, and there is no container runtime", self.name);
+            return Ok(vec![Resource::Note(note)]);
+        }
         let Some(pod) = pod::render(cx, &self)? else {
             return Ok(vec![Resource::Note(format!("{} is off: the release has no template for it", self.name))]);
         };

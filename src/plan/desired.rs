@@ -51,6 +51,8 @@ pub struct Desired {
     pub pods: Vec<StaticPod>,
     pub services: Vec<Service>,
     pub sysctls: Vec<Sysctl>,
+    pub users: BTreeSet<SystemUser>,
+    pub groups: BTreeSet<SystemGroup>,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
 }
@@ -75,6 +77,8 @@ impl Desired {
                     units.push(unit);
                 }
                 Resource::Sysctl(sysctl) => desired.sysctls.push(sysctl),
+                Resource::SystemUser(user) => desired.users.extend([user]),
+                Resource::SystemGroup(group) => desired.groups.extend([group]),
                 Resource::Token(_) => {}
                 Resource::Warning(warning) => desired.warnings.push(warning),
                 Resource::Note(note) => desired.notes.push(note),

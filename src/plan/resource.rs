@@ -12,6 +12,8 @@ pub enum Resource {
     Pod(Pod),
     Unit(Unit),
     Sysctl(Sysctl),
+    SystemUser(SystemUser),
+    SystemGroup(SystemGroup),
     /// A row of the API server's token file.
     Token(Row),
     /// Something that the operator should know; the run goes on.
@@ -30,7 +32,7 @@ macro_rules! into_resource {
     )*};
 }
 
-into_resource!(File, Folder, Link, Log, Pod, Unit, Sysctl);
+into_resource!(File, Folder, Link, Log, Pod, Unit, Sysctl, SystemUser, SystemGroup);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
@@ -40,6 +42,21 @@ pub struct Owner {
 
 impl Owner {
     pub const ROOT: Self = Self { uid: 0, gid: 0 };
+}
+
+/// An account that the machine lacks. No one can log in to it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SystemUser {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub home: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SystemGroup {
+    pub name: String,
+    pub gid: u32,
 }
 
 /// Who a process runs as.

@@ -30,6 +30,10 @@ impl Pass<'_> {
         apply::files::set_aside(root, &plan, state);
         self.report.warnings.append(&mut state.warnings);
 
+        if !options.skips(Stage::Identity) {
+            self.report.changes.extend(apply::users::add(root, desired, mode)?);
+        }
+
         let mut activation = None;
         if self.runs_live(Stage::Activate) {
             let changing = plan.files.iter().filter(|step| step.changes_content()).map(|step| step.path.to_owned());

@@ -47,6 +47,7 @@ impl Pass<'_> {
         if settings.is_master() {
             machine.occupied_links = facts::link_master_disk(root)?;
         }
+        machine.programs = super::programs::observe(root, settings, &machine, !options.skips(Stage::Install))?;
         let machine = &machine;
 
         let mut staged = None;

@@ -95,9 +95,7 @@ fn look_up(name: &str) -> Option<IpAddr> {
 pub fn link_master_disk(root: &Root) -> Result<Vec<&'static str>> {
     let mut occupied = Vec::new();
     for (path, target) in master_disk::LINKS {
-        let (parent, name) = split_path(path);
-        let found = root.folder(parent)?.map(|folder| observe::entry(&folder, name, Read::Not)).transpose()?.flatten();
-        match found {
+        match entry(root, path)? {
             None => root.plan_link(path, target),
             Some(Found::Link(found)) if found == target => root.plan_link(path, target),
             Some(Found::Folder { .. }) if root.list(path)?.is_empty() => root.plan_link(path, target),
@@ -105,6 +103,12 @@ pub fn link_master_disk(root: &Root) -> Result<Vec<&'static str>> {
         }
     }
     Ok(occupied)
+}
+
+/// What is at `path` itself, even if it is a link.
+pub fn entry(root: &Root, path: &str) -> Result<Option<Found>> {
+    let (parent, name) = split_path(path);
+    Ok(root.folder(parent)?.map(|folder| observe::entry(&folder, name, Read::Not)).transpose()?.flatten())
 }
 
 /// Where a release's files are, as this process sees them.

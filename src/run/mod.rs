@@ -9,6 +9,7 @@ pub mod init;
 pub mod install;
 mod lock;
 pub mod network;
+mod programs;
 mod render;
 mod report;
 pub mod storage;

@@ -136,7 +136,7 @@ impl Activation<'_> {
                 Ok(())
             });
             if let Err(error) = still_up.with_context(|| format!("{} did not stay up", unit.name)) {
-                outcome.fail(unit, self.services.with_journal(&unit.name, error).await);
+                outcome.fail(unit, self.services.explained(unit, error).await);
             }
         }
     }

@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::observe::UnitStep;
 use super::{Outcome, Services};
-use crate::host::process;
 use crate::host::systemd::Invocation;
+use crate::host::{journal, process};
 use crate::plan::{Action, Change, MANIFEST_FOLDER, Unit};
 
 const POD_POLL_PERIOD: Duration = Duration::from_millis(100);
@@ -66,7 +66,7 @@ impl Services<'_> {
             Ok(invocation) => {
                 self.records().note_start(name, &invocation.id, &step.observed.digest).map(|()| invocation)
             }
-            Err(error) => Err(self.with_journal(name, error).await),
+            Err(error) => Err(self.explained(unit, error).await),
         }
     }
 
@@ -95,8 +95,10 @@ impl Services<'_> {
         Ok(())
     }
 
-    pub(super) async fn with_journal(&self, unit: &str, error: anyhow::Error) -> anyhow::Error {
-        let lines = self.journal.last_lines(unit).await;
+    /// Adds the unit's last lines: those in the journal, and those in its log file if it writes one.
+    pub(super) async fn explained(&self, unit: &Unit, error: anyhow::Error) -> anyhow::Error {
+        let logged = unit.process.log.as_ref().and_then(|path| journal::last_lines_of_file(self.root, path).ok());
+        let lines = [logged.unwrap_or_default(), self.journal.last_lines(&unit.name).await].concat();
         if lines.is_empty() { error } else { anyhow!("{error:#}; its last lines:\n    {}", lines.join("\n    ")) }
     }
 }

@@ -74,7 +74,7 @@ impl Needs<'_> {
     }
 
     fn is_service(&self, component: &str) -> bool {
-        self.settings[SYSTEMD_COMPONENTS].has(component) || self.settings[SYSTEMD_COMPONENTS].has("all")
+        self.settings.runs_as_service(component)
     }
 
     fn server(&self) -> Artifact {

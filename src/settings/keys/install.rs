@@ -1,6 +1,7 @@
 use reqwest::Url;
 
 use crate::format::checksum::Checksum;
+use crate::settings::Settings;
 use crate::settings::value::*;
 
 impl Value for Checksum {
@@ -36,9 +37,28 @@ impl Value for Mirrors {
     }
 }
 
+choice! {
+    ServiceComponent {
+        All = "all",
+        Etcd = "etcd",
+        ApiServer = "kube-apiserver",
+        ControllerManager = "kube-controller-manager",
+        Scheduler = "kube-scheduler",
+        Proxy = "kube-proxy",
+    }
+}
+
+impl Settings {
+    /// Whether `program`, one of those that `SYSTEMD_COMPONENTS` can name, runs as a service.
+    pub fn runs_as_service(&self, program: &str) -> bool {
+        self[SYSTEMD_COMPONENTS].iter().any(|&named| named == ServiceComponent::All || named.as_str() == program)
+    }
+}
+
 keys! { "Install":
-    /// The components that run as systemd services in place of pods, or `all`.
-    SYSTEMD_COMPONENTS: List, ours();
+    /// The components that run as systemd services in place of pods: `etcd`, `kube-apiserver`,
+    /// `kube-controller-manager`, `kube-scheduler`, `kube-proxy`, or `all`.
+    SYSTEMD_COMPONENTS: List<ServiceComponent>, ours();
     /// The Kubernetes server archive. Without it, only what has a `_URL` key of its own is downloaded.
     SERVER_BINARY_TAR_URL: Mirrors;
     /// Its hash. Where a download's hash is not set, the `.sha512` file beside it gives it.
