@@ -69,11 +69,13 @@ impl Context<'_> {
     /// The variables that switch on client-go's self-checks.
     pub fn detector_env(&self) -> Vec<(String, String)> {
         [
-            ("KUBE_CACHE_MUTATION_DETECTOR", ENABLE_CACHE_MUTATION_DETECTOR),
-            ("KUBE_WATCHLIST_INCONSISTENCY_DETECTOR", ENABLE_KUBE_WATCHLIST_INCONSISTENCY_DETECTOR),
+            ("KUBE_CACHE_MUTATION_DETECTOR", ENABLE_CACHE_MUTATION_DETECTOR, 0..u32::MAX),
+            ("KUBE_WATCHLIST_INCONSISTENCY_DETECTOR", ENABLE_KUBE_WATCHLIST_INCONSISTENCY_DETECTOR, 27..u32::MAX),
+            ("KUBE_LIST_FROM_CACHE_INCONSISTENCY_DETECTOR", ENABLE_KUBE_LIST_FROM_CACHE_INCONSISTENCY_DETECTOR, 31..34),
         ]
         .into_iter()
-        .filter_map(|(name, key)| Some((name.to_owned(), self.settings[key]?.to_string())))
+        .filter(|(.., releases)| releases.contains(&self.release.version.minor))
+        .filter_map(|(name, key, _)| Some((name.to_owned(), self.settings[key]?.to_string())))
         .collect()
     }
 }

@@ -6,6 +6,7 @@ mod context;
 pub mod firewall;
 mod flags;
 mod machine;
+mod mount;
 pub mod network;
 pub mod paths;
 pub mod pod;
@@ -14,20 +15,32 @@ pub mod storage;
 mod workload;
 
 mod addons;
+mod apiserver;
+mod autoscaler;
+mod cloud;
+mod cloud_controller_manager;
 pub mod cluster;
 mod containerd;
+mod control_plane;
+mod controller_manager;
 pub mod credentials;
 mod docker;
+mod etcd;
+mod etcd_tls;
 mod health_monitor;
 mod image_credentials;
+mod konnectivity;
 pub mod kube_proxy;
 mod kubelet;
+mod load_balancer;
 mod logins;
 mod logs;
 pub mod master_disk;
 pub mod os;
+mod pd_csi;
 pub mod pki;
 mod problem_detector;
+mod pv_recycler;
 mod runtime;
 mod scheduler;
 pub mod service;
@@ -39,6 +52,7 @@ use anyhow::Result;
 pub use context::Context;
 pub use flags::Flags;
 pub use machine::Machine;
+pub use mount::Mount;
 pub use release::{Bundle, Release};
 pub use runtime::Runtime;
 pub use workload::{PodTemplate, Workload};
@@ -64,7 +78,17 @@ const EVERY_MACHINE: &[Component] = &[
 const MASTER: &[Component] = &[
     master_disk::resources,
     logins::resources,
+    cloud::resources,
+    etcd::resources,
+    apiserver::resources,
+    konnectivity::resources,
+    controller_manager::resources,
+    pv_recycler::resources,
+    cloud_controller_manager::resources,
     scheduler::resources,
+    autoscaler::resources,
+    load_balancer::resources,
+    pd_csi::resources,
     cluster::resources,
     addons::resources,
 ];

@@ -68,7 +68,15 @@ pub fn render(cx: &Context, workload: &Workload) -> Result<Option<Pod>> {
         (_, None, None) => return Ok(None),
     };
     let markers = common_markers(cx, workload).extend(source.markers.clone());
-    let manifest = manifest(&template, &markers, &workload.env).with_context(|| format!("render {}", source.name))?;
+    // The master's templates name one architecture, while a release's images are named for their own.
+    let image_for = |arch: &str| format!("/{}-{arch}:{{{{", workload.program);
+    let template = template.replace(&image_for("amd64"), &image_for(cx.machine.arch));
+    let mut manifest =
+        manifest(&template, &markers, &workload.env).with_context(|| format!("render {}", source.name))?;
+    source.mounts.iter().for_each(|mount| mount.add_to(&mut manifest["spec"]));
+    if let (Some(image), Some(containers)) = (&source.image, manifest["spec"]["containers"].as_array_mut()) {
+        containers.iter_mut().for_each(|container| container["image"] = image.as_str().into());
+    }
     let path = source.path.clone().unwrap_or_else(|| format!("{MANIFEST_FOLDER}/{}", source.name));
     Ok(Some(Pod { name: workload.name.to_owned(), path, manifest, process: workload.process() }))
 }

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 
-use super::{Account, Context, Flags, PodTemplate, Workload, paths};
-use crate::format::template::Markers;
+use super::control_plane::{feature_flags, template};
+use super::{Account, Context, Flags, Workload, paths};
 use crate::plan::{File, Health, Resource, RunAs};
 use crate::settings::keys::*;
 
 const NAME: &str = "kube-scheduler";
+const PORT: u16 = 10259;
 const CONFIG: &str = "/etc/srv/kubernetes/kube-scheduler/config";
 const POLICY: &str = "/etc/srv/kubernetes/kube-scheduler/policy-config";
 
@@ -16,17 +17,13 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let kubeconfig = paths::kubeconfig(NAME);
     let mut resources = cx.login(NAME, Account::SCHEDULER)?;
 
-    let mut args = Flags::new()
-        .words(&settings[SCHEDULER_TEST_LOG_LEVEL])
-        .words(&settings[SCHEDULER_TEST_ARGS])
-        .set_if_some("feature-gates", settings.given(FEATURE_GATES))
-        .when(release.since(31), |args| {
-            args.set_if_some("emulated-version", settings[KUBE_EMULATED_VERSION].as_ref().map(|v| format!("kube={v}")))
-        })
-        .when(release.before(22), |args| {
-            args.set_if_some("algorithm-provider", settings[SCHEDULING_ALGORITHM_PROVIDER].as_ref())
-        });
-    if let Some(config) = &settings[KUBE_SCHEDULER_CONFIG] {
+    let args = Flags::new().words(&settings[SCHEDULER_TEST_LOG_LEVEL]).words(&settings[SCHEDULER_TEST_ARGS]);
+    let mut args = feature_flags(cx, args).when(release.before(22), |args| {
+        args.set_if_some("algorithm-provider", settings[SCHEDULING_ALGORITHM_PROVIDER].as_ref())
+    });
+    if release.since(19)
+        && let Some(config) = &settings[KUBE_SCHEDULER_CONFIG]
+    {
         resources.push(File::public(CONFIG, format!("{config}\n")).into());
         args = args.set("config", CONFIG);
     } else {
@@ -43,18 +40,18 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     });
 
     let (uid, gid) = (settings[KUBE_SCHEDULER_RUNASUSER], settings[KUBE_SCHEDULER_RUNASGROUP]);
-    let markers = Markers::default()
-        .text("cpurequest", &settings[KUBE_SCHEDULER_CPU_REQUEST])
-        .syntax("runAsUser", uid)
-        .syntax("runAsGroup", gid);
+    let user = RunAs { uid, gid, groups: Vec::new() };
+    let pod = template(cx, "kube-scheduler.manifest", Some(&user), Vec::new())?
+        .or_built_in(cx, NAME, PORT)
+        .with_markers(|markers| markers.text("cpurequest", &settings[KUBE_SCHEDULER_CPU_REQUEST]));
     let scheduler = Workload {
         name: NAME,
         program: NAME,
         args,
-        user: Some(RunAs { uid, gid, groups: Vec::new() }),
+        user: Some(user),
         log: Some("/var/log/kube-scheduler.log".to_owned()),
-        health: Some(Health { url: "https://127.0.0.1:10259/healthz".to_owned() }),
-        pod: PodTemplate { name: "kube-scheduler.manifest", markers, ..PodTemplate::default() },
+        health: Some(Health { url: format!("https://127.0.0.1:{PORT}/healthz") }),
+        pod,
         ..Workload::default()
     };
     resources.extend(scheduler.resources(cx)?);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Context, Flags, pod, service};
+use super::{Context, Flags, Mount, pod, service};
 use crate::format::template::Markers;
 use crate::plan::{Process, Resource, RunAs};
 
@@ -37,6 +37,10 @@ pub struct PodTemplate {
     pub path: Option<String>,
     /// On top of those that every pod has: see [`pod::common_markers`].
     pub markers: Markers,
+    /// On top of the template's own.
+    pub mounts: Vec<Mount>,
+    /// The image of every container, in place of the template's.
+    pub image: Option<String>,
 }
 
 impl Workload {

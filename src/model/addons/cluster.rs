@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Addon, Edit, copied};
-use crate::model::{Context, kubelet};
+use crate::model::{Context, cloud_controller_manager, kubelet};
 use crate::settings::keys::*;
 
 pub fn addons(cx: &Context) -> Vec<Addon> {
@@ -33,7 +33,7 @@ pub fn addons(cx: &Context) -> Vec<Addon> {
     if settings[ADMISSION_CONTROL].has("LimitRanger") {
         addons.push(Addon::new("limit-range").at("/etc/kubernetes/admission-controls/limit-range"));
     }
-    if settings[CLOUD_PROVIDER_FLAG].is_none_or(|provider| provider == CloudProvider::External) {
+    if cloud_controller_manager::runs(cx) {
         let authority = settings[CLOUD_PVL_ADMISSION_CA_CERT].as_ref().map(|pem| BASE64_STANDARD.encode(pem.bytes()));
         let webhook = Edit::default().word("__CLOUD_PVL_ADMISSION_CA_CERT__", &authority.unwrap_or_default());
         addons.push(Addon::if_bundled("cloud-controller-manager"));

@@ -16,7 +16,8 @@ keys! { "Cluster":
     KUBERNETES_MASTER_NAME: Word, required(Settings::is_node);
     /// The Kubernetes release. By default it is read from the installed one.
     KUBE_VERSION: Option<Version>, ours();
-    /// The cloud provider. By default `gce` on 1.18 and `external` later.
+    /// The cloud provider. By default what the release's own script chooses: `gce` or, where its controller
+    /// manager can run, `external`.
     CLOUD_PROVIDER_FLAG: Option<CloudProvider>;
     /// The cluster's name, as the controllers use it.
     INSTANCE_PREFIX: Option<Text>;
@@ -41,7 +42,7 @@ keys! { "Cluster":
     /// Sets `KUBE_CACHE_MUTATION_DETECTOR` for the control plane and kube-proxy.
     ENABLE_CACHE_MUTATION_DETECTOR: Option<bool>;
     /// Sets `KUBE_WATCHLIST_INCONSISTENCY_DETECTOR` for the control plane and kube-proxy.
-    ENABLE_KUBE_WATCHLIST_INCONSISTENCY_DETECTOR: Option<bool>;
+    ENABLE_KUBE_WATCHLIST_INCONSISTENCY_DETECTOR: Option<bool>, releases("1.27 and later");
     /// The folder of FlexVolume plugins.
     VOLUME_PLUGIN_DIR: Option<AbsolutePath>;
     /// The name of this machine's etcd member. By default the short host name.

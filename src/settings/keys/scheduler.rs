@@ -6,7 +6,7 @@ keys! { "Scheduler":
     /// More arguments for the scheduler.
     SCHEDULER_TEST_ARGS: Words;
     /// The scheduler's configuration file.
-    KUBE_SCHEDULER_CONFIG: Option<Document>;
+    KUBE_SCHEDULER_CONFIG: Option<Document>, releases("1.19 and later");
     /// The scheduler's policy file.
     SCHEDULER_POLICY_CONFIG: Option<Document>, releases("1.18 to 1.22");
     /// The scheduler's algorithm provider.

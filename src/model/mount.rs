@@ -1,0 +1,47 @@
+//! A path of the machine that a pod sees.
+
+use serde_json::{Value, json};
+
+/// The two halves, as a pod's manifest holds them.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub volume: Value,
+    pub mount: Value,
+}
+
+impl Mount {
+    /// Read-only, and at the same path in the pod.
+    pub fn new(name: &str, path: &str) -> Self {
+        Self {
+            volume: json!({"name": name, "hostPath": {"path": path}}),
+            mount: json!({"name": name, "mountPath": path, "readOnly": true}),
+        }
+    }
+
+    /// What the kubelet checks or makes there, such as `FileOrCreate`.
+    pub fn of_type(mut self, host_path_type: &str) -> Self {
+        self.volume["hostPath"]["type"] = host_path_type.into();
+        self
+    }
+
+    pub fn at(mut self, path_in_pod: &str) -> Self {
+        self.mount["mountPath"] = path_in_pod.into();
+        self
+    }
+
+    pub fn writable(mut self) -> Self {
+        self.mount["readOnly"] = false.into();
+        self
+    }
+
+    /// Gives it to the first container of a checked pod, in place of any that has its name.
+    pub(super) fn add_to(&self, spec: &mut Value) {
+        put(&mut spec["volumes"], &self.volume);
+        put(&mut spec["containers"][0]["volumeMounts"], &self.mount);
+    }
+}
+
+fn put(list: &mut Value, item: &Value) {
+    let others = list.as_array().into_iter().flatten().filter(|other| other["name"] != item["name"]);
+    *list = others.chain([item]).cloned().collect();
+}
