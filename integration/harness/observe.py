@@ -23,7 +23,9 @@ def processes(host: Host) -> dict[str, list[int]]:
 
 def files(host: Host, *folders: str | Path) -> dict[str, str]:
     """Inode and change time of everything below `folders`: any write, rename, chmod or chown alters one."""
-    listing = host.run("find", "-H", *folders, "-printf", r"%p\t%i %C@\n").stdout
+    # The mounter's root holds live mounts of /proc and of the kubelet's folder.
+    skip = ("-path", "*/containerized_mounter/rootfs", "-prune", "-o")
+    listing = host.run("find", "-H", *folders, *skip, "-printf", r"%p\t%i %C@\n").stdout
     return dict(line.split("\t") for line in listing.splitlines())
 
 
