@@ -40,16 +40,11 @@ def changed(before: dict, after: dict) -> set[str]:
 
 
 def restarted(host: Host, before: dict[str, list[int]]) -> set[str]:
-    """The components whose processes differ from `before`, but for those that gave up by themselves.
+    """The components whose processes differ from `before`, leaving out the controller manager and the scheduler.
 
-    A leader exits when the API server is away for ten seconds. The kubelet then restarts it in the same pod.
+    Those two exit by themselves while the API server is away, so judge them by `manifests`.
     """
-    return {name for name in changed(before, processes(host)) if not _lost_its_lease(host, name)}
-
-
-def _lost_its_lease(host: Host, name: str) -> bool:
-    logs = f"/var/log/{name}.log /var/log/pods/*/{name}/*.log"
-    return host.sh(f"grep -lsiE 'leader ?election lost' {logs} || true") != ""
+    return changed(before, processes(host)) - {"kube-controller-manager", "kube-scheduler"}
 
 
 def credentials(host: Host, name: str = "known_tokens.csv") -> list[tuple[str, str]]:
