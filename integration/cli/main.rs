@@ -2,3 +2,4 @@
 
 mod apply;
 pub mod support;
+mod validate;

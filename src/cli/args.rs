@@ -47,6 +47,12 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Check the settings alone, without root or a machine; exit with 78 if they have an error
+    Validate {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Write fresh metadata for a new cluster: certificates, tokens and settings
     #[command(after_help = INIT_EXAMPLES)]
     Init {

@@ -5,6 +5,7 @@ mod init;
 pub mod logging;
 mod plan;
 mod summary;
+mod validate;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -42,6 +43,7 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         None => finish(run::apply(&options).await),
         Some(Command::Init { folder, set }) => init::init(&folder, &set),
         Some(Command::Demo { folder }) => init::demo(&Demo { folder: &folder, timeout: options.timeout }).await,
+        Some(Command::Validate { json }) => validate::validate(&options, json).await,
         Some(Command::Plan { exit_code, json }) => preview(&options, exit_code, json).await,
     }
 }

@@ -163,6 +163,7 @@ impl Pass<'_> {
             let cause = format!("is missing, and no release is installed in {}", machine.kube_home);
             return Err(settings.fault(KUBE_VERSION.name, cause, "set it, or let the install stage fetch one").into());
         };
+        settings.check_release(&release.version)?;
         if release.before(18) || release.since(36) {
             self.report.warnings.push(format!("{} is outside the known releases, 1.18 to 1.35", release.version));
         }

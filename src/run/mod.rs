@@ -13,6 +13,7 @@ mod programs;
 mod render;
 mod report;
 pub mod storage;
+pub mod validate;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -48,7 +48,7 @@ impl fmt::Display for Fault {
         if let Some(key) = &self.key {
             write!(f, " {key}")?;
         }
-        write!(f, ": {}; {}", self.cause, self.remedy)
+        write!(f, ": {}{}{}", self.cause, if self.remedy.is_empty() { "" } else { "; " }, self.remedy)
     }
 }
 

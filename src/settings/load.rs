@@ -14,8 +14,7 @@ const MAX_ATTRIBUTE: usize = 1 << 20;
 impl Settings {
     /// Refuses the snapshot with all of its faults at once. Without `phase`, `KUBERNETES_MASTER` decides.
     pub fn load(snapshot: &Snapshot, phase: Option<Phase>) -> Result<Self, Refused> {
-        let (mut settings, mut faults) = Self::read(snapshot, phase)?;
-        faults.extend(settings.missing_keys());
+        let (mut settings, mut faults) = Self::read_and_check(snapshot, phase)?;
         faults.sort_by(|a, b| (&a.attribute, a.line).cmp(&(&b.attribute, b.line)));
         if faults.iter().any(Fault::is_error) {
             return Err(Refused(faults));
@@ -25,6 +24,13 @@ impl Settings {
         let _ = settings[KUBERNETES_MASTER];
         settings.warnings = faults;
         Ok(settings)
+    }
+
+    /// [`Settings::read`], with the faults that only several keys together show.
+    pub fn read_and_check(snapshot: &Snapshot, phase: Option<Phase>) -> Result<(Self, Vec<Fault>), Refused> {
+        let (settings, mut faults) = Self::read(snapshot, phase)?;
+        faults.extend(settings.missing_keys().chain(settings.check()));
+        Ok((settings, faults))
     }
 
     /// Types what it can; a key with a fault counts as unset. Fails only if whole attributes cannot be read.

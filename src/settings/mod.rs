@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod key;
+mod checks;
 mod fault;
 pub mod keys;
 mod load;
@@ -101,6 +102,12 @@ impl Settings {
         unread.map(|slot| slot.spec).filter(|spec| self.text(spec.name).is_some())
     }
 
+    /// The key's value, without counting as read.
+    fn peek<T: 'static>(&self, key: Key<T>) -> &T {
+        let value = self.slots[key.name].value.downcast_ref();
+        value.expect("one declaration gives a key and its catalogue row the same type")
+    }
+
     /// The scripts treat an empty value as none.
     fn text(&self, name: &str) -> Option<&str> {
         self.entries.get(name).map(|entry| entry.text.as_str()).filter(|text| !text.trim().is_empty())
@@ -111,8 +118,7 @@ impl<T: 'static> Index<Key<T>> for Settings {
     type Output = T;
 
     fn index(&self, key: Key<T>) -> &T {
-        let slot = &self.slots[key.name];
-        slot.was_read.store(true, Ordering::Relaxed);
-        slot.value.downcast_ref().expect("one declaration gives a key and its catalogue row the same type")
+        self.slots[key.name].was_read.store(true, Ordering::Relaxed);
+        self.peek(key)
     }
 }

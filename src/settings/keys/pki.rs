@@ -12,13 +12,13 @@ impl Settings {
             || self[ENABLE_EGRESS_VIA_KONNECTIVITY_SERVICE]
     }
 
-    fn needs_master_pair(&self) -> bool {
+    pub(crate) fn needs_master_pair(&self) -> bool {
         let own_server_pair = self.is_set(APISERVER_SERVER_CERT) && self.is_set(APISERVER_SERVER_KEY);
         let own_account_pair = self.is_set(SERVICEACCOUNT_CERT) && self.is_set(SERVICEACCOUNT_KEY);
         self.is_master() && !(own_server_pair && own_account_pair)
     }
 
-    fn needs_kubeapiserver_pair(&self) -> bool {
+    pub(crate) fn needs_kubeapiserver_pair(&self) -> bool {
         self.is_master() && !(self.is_set(APISERVER_CLIENT_CERT) && self.is_set(APISERVER_CLIENT_KEY))
     }
 }

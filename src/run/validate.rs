@@ -1,0 +1,83 @@
+//! `validate`: all that can be said of the settings without a machine.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Options;
+use crate::model::credentials::{self, Existing};
+use crate::model::{self, Context, Machine, Release, Tokens};
+use crate::plan::{Desired, Ledger, Resource};
+use crate::settings::keys::KUBE_VERSION;
+use crate::settings::{Fault, KUBE_ENV, Phase, Refused, Settings, Snapshot, Version};
+
+const SKIPPED: &str = "the release checks were skipped, since KUBE_VERSION is not set";
+
+/// Holds no secret.
+#[derive(Default, Serialize)]
+pub struct Validation {
+    pub valid: bool,
+    pub phase: Option<Phase>,
+    pub release: Option<String>,
+    /// Errors first, each sort in the order of the files.
+    pub faults: Vec<Fault>,
+    pub notes: Vec<String>,
+}
+
+pub async fn validate(options: &Options) -> Result<Validation> {
+    let mut validation = match options.source.snapshot(options.timeout).await {
+        Ok(snapshot) => of(&snapshot, options.phase),
+        Err(error) => Validation { faults: error.downcast::<Refused>()?.0, ..Validation::default() },
+    };
+    validation.faults.sort_by(|a, b| (a.severity, &a.attribute, a.line).cmp(&(b.severity, &b.attribute, b.line)));
+    validation.valid = !validation.faults.iter().any(Fault::is_error);
+    Ok(validation)
+}
+
+fn of(snapshot: &Snapshot, phase: Option<Phase>) -> Validation {
+    let (settings, faults) = match Settings::read_and_check(snapshot, phase) {
+        Ok(read) => read,
+        Err(Refused(faults)) => return Validation { faults, ..Validation::default() },
+    };
+    let mut validation = Validation { phase: Some(settings.phase), faults, ..Validation::default() };
+    match &settings[KUBE_VERSION] {
+        Some(version) => validation.render(&settings, version),
+        None => validation.notes.push(SKIPPED.to_owned()),
+    }
+    validation
+}
+
+impl Validation {
+    /// Components refuse settings too, so they are run for a plain machine with the built-in templates.
+    fn render(&mut self, settings: &Settings, version: &Version) {
+        self.release = Some(version.to_string());
+        let release = Release { version: version.clone(), image_tags: [].into(), bundle: None };
+        let (machine, tokens) = (Machine::default(), Tokens::default());
+        let cx = Context { settings, machine: &machine, release: &release, tokens: &tokens, extra_addons: None };
+        match resources(&cx).and_then(|resources| Desired::assemble(resources, "")) {
+            Ok(desired) => self.faults.extend(desired.warnings.iter().map(|text| unplaced(text).warning())),
+            Err(error) => self.add_refusal(error),
+        }
+    }
+
+    fn add_refusal(&mut self, error: anyhow::Error) {
+        let mut faults =
+            error.downcast().map_or_else(|other| vec![unplaced(&format!("{other:#}"))], |Refused(all)| all);
+        // A key with an error counts as unset, which a component would report a second time.
+        let is_known = |key| self.faults.iter().any(|known| known.is_error() && known.key.as_ref() == Some(key));
+        faults = faults.iter().filter(|fault| !fault.key.as_ref().is_some_and(is_known)).cloned().collect();
+        self.faults.extend(faults);
+    }
+}
+
+fn resources(cx: &Context) -> Result<Vec<Resource>> {
+    let mut resources = model::resources(cx)?;
+    if cx.settings.is_master() {
+        credentials::add_files(cx, &mut resources, Existing::default(), &Ledger::new(String::new()))?;
+    }
+    Ok(resources)
+}
+
+/// A component's own sentence, which has its remedy in it.
+fn unplaced(text: &str) -> Fault {
+    Fault::in_attribute(KUBE_ENV, text.strip_prefix("kube-env ").unwrap_or(text), "")
+}

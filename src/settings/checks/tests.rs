@@ -1,0 +1,117 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{CertificateParams, KeyPair, SignatureAlgorithm};
+
+use crate::settings::Severity::{self, Error, Warning};
+use crate::settings::{KUBE_ENV, Phase, Settings, Snapshot};
+
+/// The one fault that the checks find, if any, has this severity and holds this text.
+#[track_caller]
+fn assert_finds(phase: Phase, attributes: &[(&str, &str)], wanted: Option<(Severity, &str)>) {
+    let attributes = attributes.iter().map(|&(name, text)| (name.to_owned(), text.into())).collect();
+    let (settings, _) = Settings::read(&Snapshot { attributes, ..Snapshot::default() }, Some(phase)).unwrap();
+    let faults = settings.check();
+    assert_eq!(faults.len(), usize::from(wanted.is_some()), "{faults:?}, for {wanted:?}");
+    if let Some((severity, text)) = wanted {
+        assert!(faults[0].severity == severity && faults[0].to_string().contains(text), "{faults:?}, for {text}");
+    }
+}
+
+#[track_caller]
+fn on_master(kube_env: &str, wanted: Option<(Severity, &str)>) {
+    assert_finds(Phase::Master, &[(KUBE_ENV, kube_env)], wanted);
+}
+
+#[test]
+fn ranges_are_an_error_only_when_pods_get_no_address() {
+    for (services, more, wanted) in [
+        ("10.0.0.0/16, fd00::/112", "DNS_SERVER_IP: fd00::a", None),
+        ("10.65.0.0/16", "", Some((Warning, "10.65.0.0/16 overlaps 10.64.0.0/14 of CLUSTER_IP_RANGE"))),
+        ("10.64.0.0/14", "", Some((Error, "overlaps"))),
+        ("10.0.0.0/16", "MASTER_IP_RANGE: 10.66.0.0/24", Some((Warning, "MASTER_IP_RANGE"))),
+        ("10.0.0.0/16", "DNS_SERVER_IP: 10.1.0.10", Some((Warning, "DNS_SERVER_IP"))),
+        ("10.0.0.0/16", "DNS_SERVER_IP: 10.1.0.10\nENABLE_CLUSTER_DNS: false", None),
+    ] {
+        on_master(&format!("CLUSTER_IP_RANGE: 10.64.0.0/14\nSERVICE_CLUSTER_IP_RANGE: {services}\n{more}"), wanted);
+    }
+}
+
+#[test]
+fn a_token_must_name_one_user_and_fit_a_header() {
+    on_master("KUBE_BEARER_TOKEN: a\nKUBE_PROXY_TOKEN: b\nKUBE_PASSWORD: a", None);
+    on_master("KUBE_BEARER_TOKEN: a\nMONITORING_TOKEN: a", Some((Error, "is the same as KUBE_BEARER_TOKEN")));
+    on_master("KUBE_BEARER_TOKEN: 'a '", Some((Warning, "holds a space")));
+}
+
+#[test]
+fn labels_and_taints_follow_the_kubelets_rules() {
+    let long = format!("--node-labels=a={}", "x".repeat(64));
+    for (args, wanted) in [
+        ("--node-labels=a=b,example.com/c=,x.node.kubernetes.io/d=e,kubernetes.io/os=linux,mykubernetes.io/a=b", None),
+        ("--node-labels=,a=b", Some((Warning, "empty label"))),
+        ("--node-labels team=a/b", Some((Error, "\"team=a/b\" has a value"))),
+        ("--node_labels=a", Some((Error, "has no ="))),
+        ("--node-labels=Example.com/a=b", Some((Error, "prefix"))),
+        ("--node-labels=a/b/c=d", Some((Error, "has a name"))),
+        ("--node-labels=node-role.kubernetes.io/worker=", Some((Error, "may not give itself"))),
+        (&long, Some((Error, "63"))),
+        ("--register-with-taints=node-role.kubernetes.io/master=:NoSchedule,a:NoExecute,a=b:NoSchedule", None),
+        ("--register-with-taints=", None),
+        ("--register-with-taints=a=b", Some((Error, "no known effect"))),
+        ("--register-with-taints=a=b:NoSchedule,a=c:NoSchedule", Some((Error, "repeats"))),
+    ] {
+        on_master(&format!("KUBELET_ARGS: '{args}'"), wanted);
+    }
+}
+
+#[test]
+fn the_kubelets_configuration_is_a_map_without_dropped_gates() {
+    for (config, wanted) in [
+        ("kind: KubeletConfiguration", None),
+        ("kind: A\n  b: [", Some((Error, "kubelet-config:2: is not valid YAML"))),
+        ("some words", Some((Error, "not a map"))),
+        ("featureGates: {ExperimentalCriticalPodAnnotation: true}", Some((Error, "kubelet-config featureGates"))),
+    ] {
+        assert_finds(Phase::Node, &[(KUBE_ENV, "KUBE_VERSION: v1.34.0"), ("kubelet-config", config)], wanted);
+    }
+}
+
+#[test]
+fn what_a_release_has_dropped_is_refused_from_that_release_on() {
+    for (line, minor, named) in [
+        ("KUBELET_ARGS: --network-plugin kubenet", 24, "--network-plugin"),
+        ("KUBELET_ARGS: --cloud-provider=gce", 31, "--cloud-provider=gce"),
+        ("SCHEDULER_TEST_ARGS: --log_file=/x", 26, "--log-file"),
+        ("APISERVER_TEST_ARGS: --insecure-port=8080", 20, "--insecure-port"),
+        ("APISERVER_TEST_ARGS: --insecure-port=0", 24, "--insecure-port"),
+        ("APISERVER_TEST_ARGS: --enable-admission-plugins=A,PodSecurityPolicy", 25, "PodSecurityPolicy"),
+        ("FEATURE_GATES: A=true, ExperimentalCriticalPodAnnotation=true", 18, "ExperimentalCriticalPodAnnotation"),
+    ] {
+        on_master(&format!("KUBE_VERSION: v1.{}.0\n{line}", minor - 1), None);
+        on_master(&format!("KUBE_VERSION: v1.{minor}.0\n{line}"), Some((Error, named)));
+    }
+    assert_finds(Phase::Node, &[(KUBE_ENV, "KUBE_VERSION: v1.34.0\nSCHEDULER_TEST_ARGS: --port=1")], None);
+}
+
+/// A certificate and its key, as kube-env holds them.
+fn pair(algorithm: &'static SignatureAlgorithm, last_year: i32) -> [String; 2] {
+    let key = KeyPair::generate_for(algorithm).unwrap();
+    let mut params = CertificateParams::default();
+    params.not_after = rcgen::date_time_ymd(last_year, 2, 3);
+    [params.self_signed(&key).unwrap().pem(), key.serialize_pem()].map(|pem| BASE64_STANDARD.encode(pem))
+}
+
+#[test]
+fn a_certificate_must_be_readable_and_match_its_key() {
+    let [stranger, strangers_key] = pair(&rcgen::PKCS_ECDSA_P256_SHA256, 2001);
+    let env = |certificate: &str, key: &str| format!("MASTER_CERT: {certificate}\nMASTER_KEY: {key}");
+    on_master(&env(&stranger, &strangers_key), Some((Warning, "expired on 2001-02-03")));
+    for algorithm in [&rcgen::PKCS_RSA_SHA256, &rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ED25519] {
+        let [certificate, key] = pair(algorithm, 2999);
+        on_master(&env(&certificate, &key), None);
+        let mismatched = env(&certificate, &strangers_key);
+        on_master(&mismatched, Some((Error, "MASTER_CERT: does not match MASTER_KEY")));
+        assert_finds(Phase::Node, &[(KUBE_ENV, &mismatched)], Some((Warning, "does not match")));
+        on_master(&env(&key, &key), Some((Error, "MASTER_CERT: holds no certificate")));
+        on_master(&env(&certificate, &certificate), Some((Error, "MASTER_KEY: holds no private key")));
+    }
+}
