@@ -22,6 +22,11 @@ def bundle(release: str) -> Path:
     return _find(f"bundles/{release}")
 
 
+def keys() -> Path:
+    """The table of every kube-env key."""
+    return _find("kube-env-keys.tsv")
+
+
 def case(name: str) -> Path:
     return _find(f"cases/{name}")
 

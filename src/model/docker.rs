@@ -69,7 +69,9 @@ fn options_as_json(cx: &Context) -> Value {
     if cx.machine.os != "ubuntu" {
         options["mtu"] = NETWORK_MTU.into();
         options["storage-driver"] = "overlay2".into();
-        options["live-restore"] = (!settings[DISABLE_DOCKER_LIVE_RESTORE]).into();
+        if cx.release.since(22) || settings[DISABLE_DOCKER_LIVE_RESTORE] {
+            options["live-restore"] = (!settings[DISABLE_DOCKER_LIVE_RESTORE]).into();
+        }
     }
     options
 }
@@ -100,8 +102,8 @@ mod tests {
             ("1.20", "cos", "DISABLE_DOCKER_LIVE_RESTORE: true", flags, "--live-restore=false", true),
             ("1.21", "cos", "EXTRA_DOCKER_OPTS: --debug", flags, "DOCKER_OPTS=\"--debug\"", true),
             ("1.21", "cos", "TEST_CLUSTER: true", file, "\"log-level\": \"debug\"", true),
-            ("1.21", "cos", "", file, "\"live-restore\": true", true),
-            ("1.21", "ubuntu", "", file, "live-restore", false),
+            ("1.22", "cos", "", file, "\"live-restore\": true", true),
+            ("1.22", "ubuntu", "", file, "live-restore", false),
         ] {
             let mut fixture = Fixture::new(version, env);
             fixture.machine.os = os.to_owned();

@@ -12,8 +12,11 @@ pub fn addons(cx: &Context) -> Vec<Addon> {
     }
     let (domain, address) = (&*settings[DNS_DOMAIN], &*settings[DNS_SERVER_IP]);
     let values = [("dns_domain", domain), ("dns_server", address), ("dns_memory_limit", &settings[DNS_MEMORY_LIMIT])];
-    // Later templates have these markers without braces.
-    let server = values.iter().fold(Edit::default(), |edit, (name, value)| edit.marker(name, value).word(name, value));
+    let server = values.iter().fold(Edit::default(), |edit, (name, value)| match cx.release.since(19) {
+        // At some point these markers lost their braces.
+        true => edit.marker(name, value).word(name, value),
+        false => edit.marker(name, value),
+    });
     let (deployment, server) = if settings[CLUSTER_DNS_CORE_DNS] {
         let server = server.marker("service_cluster_ip_range", &settings[SERVICE_CLUSTER_IP_RANGE].to_string());
         ("Deployment/coredns", first("dns/coredns").edit("coredns.yaml", server))
