@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::containerd::NETWORK_MTU;
 use super::runtime::Runtime;
-use super::{Context, Flags};
+use super::{Context, Flags, units};
 use crate::format::unit::{self, UnitFile};
 use crate::plan::{File, Resource, Unit, UnitState};
 use crate::settings::Settings;
@@ -36,7 +36,23 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     }
     let reads = files.iter().map(|file| file.path.clone()).collect();
     let unit = Unit { name: UNIT.to_owned(), state, reads, optional: state == UnitState::Stopped, ..Unit::default() };
-    Ok(files.into_iter().map(Resource::from).chain([unit.into()]).collect())
+    let units = [unit].into_iter().chain((state == UnitState::Stopped).then(bridge_removal));
+    Ok(files.into_iter().map(Resource::from).chain(units.map(Resource::from)).collect())
+}
+
+/// A Docker that started with the machine leaves its bridge behind, and with it a route to 172.17.0.0/16.
+fn bridge_removal() -> Unit {
+    let text = units::header("Removes the bridge of a stopped Docker")
+        .section("Service")
+        .set("Type", "oneshot")
+        .set("RemainAfterExit", "yes")
+        .set("ExecStart", "-ip link delete docker0");
+    Unit {
+        name: "docker-bridge-removal.service".to_owned(),
+        text: Some(text.to_string()),
+        optional: true,
+        ..Unit::default()
+    }
 }
 
 fn options_as_flags(settings: &Settings) -> Flags {

@@ -30,7 +30,7 @@ mod etcd_tls;
 mod health_monitor;
 mod image_credentials;
 mod konnectivity;
-pub mod kube_proxy;
+mod kube_proxy;
 mod kubelet;
 mod load_balancer;
 mod logins;

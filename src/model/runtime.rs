@@ -76,7 +76,16 @@ mod tests {
             ("1.18", "CONTAINER_RUNTIME: containerd", true, &[("containerd.service", Running)]),
             ("1.22", "CONTAINER_RUNTIME: remote", true, &[]),
             ("1.24", "CONTAINER_RUNTIME: docker", false, &[("containerd.service", Running)]),
-            ("1.34", "", true, &[("docker.service", Stopped), ("containerd.service", Running)]),
+            (
+                "1.34",
+                "",
+                true,
+                &[
+                    ("docker.service", Stopped),
+                    ("docker-bridge-removal.service", Running),
+                    ("containerd.service", Running),
+                ],
+            ),
         ];
         for (version, env, has_docker_unit, wanted) in cases {
             let mut fixture = Fixture::new(version, env);

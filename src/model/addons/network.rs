@@ -2,6 +2,7 @@
 
 use super::addon::FOLDER;
 use super::{Addon, Edit, copied, monitoring};
+use crate::model::konnectivity::Konnectivity;
 use crate::model::{Context, kube_proxy, paths};
 use crate::plan::File;
 use crate::settings::keys::*;
@@ -31,7 +32,7 @@ pub fn addons(cx: &Context) -> Vec<Addon> {
         let proxy = monitoring::daemon_set_sidecar(cx, Edit::default());
         addons.push(Addon::new("metadata-proxy/gce").edit("metadata-proxy.yaml", proxy));
     }
-    if settings[RUN_KONNECTIVITY_PODS] || cx.release.before(21) && settings[ENABLE_EGRESS_VIA_KONNECTIVITY_SERVICE] {
+    if Konnectivity::of(cx).is_ok_and(|server| server.runs) {
         let agent = konnectivity_agent(cx);
         let addon = Addon::new("konnectivity-agent");
         addons.push(addon.edit("daemonset.yaml", agent.clone()).edit("konnectivity-agent-ds.yaml", agent));

@@ -3,10 +3,11 @@ use serde_json::{Value, json};
 use super::*;
 use crate::format::yaml;
 use crate::model::Bundle;
-use crate::model::testing::{Fixture, text_at};
+use crate::model::testing::{Fixture, pem, text_at};
 
 const DNS: &str = "ENABLE_CLUSTER_DNS: true\nDNS_DOMAIN: example.test\nDNS_SERVER_IP: 10.0.0.10\n";
 const FLUENTD: &str = "ENABLE_NODE_LOGGING: true\nLOGGING_DESTINATION: gcp\n";
+const KONNECTIVITY: &str = "PREPARE_KONNECTIVITY_SERVICE: true\nRUN_KONNECTIVITY_PODS: true\n";
 const SIDECAR: &str = "ENABLE_PROMETHEUS_TO_SD: true\nPROMETHEUS_TO_SD_PREFIX: p\nPROMETHEUS_TO_SD_ENDPOINT: e\n";
 
 fn fixture(version: &str, env: &str) -> Fixture {
@@ -52,7 +53,8 @@ fn values_reach_their_places_and_stay_text() {
     let agent = "konnectivity-agent/konnectivity-agent-ds.yaml";
     let odd_proxy_word = "KUBE_PROXY_DAEMONSET: true\nKUBE_PROXY_MODE: own\nKUBEPROXY_TEST_ARGS: \"'--a=b: #c'\"";
     let detector = "KUBE_PROXY_DAEMONSET: true\nENABLE_CACHE_MUTATION_DETECTOR: true";
-    let http_connect = "RUN_KONNECTIVITY_PODS: true\nKONNECTIVITY_SERVICE_PROXY_PROTOCOL_MODE: http-connect";
+    let mode = "KONNECTIVITY_SERVICE_PROXY_PROTOCOL_MODE: http-connect";
+    let http_connect = &format!("{KONNECTIVITY}{mode}\nKONNECTIVITY_SERVER_CA_CERT: {}", pem("CERTIFICATE"));
     let banner = "ENABLE_CLUSTER_UI: true\nCUSTOM_KUBE_DASHBOARD_BANNER: 'a: \"b\" #c'";
     for (env, file, pointer, wanted) in [
         (DNS, dns, "/values", json!(["example.test", "10.0.0.10", "170Mi"])),
@@ -62,7 +64,7 @@ fn values_reach_their_places_and_stay_text() {
         (&format!("{FLUENTD}{SIDECAR}"), fluentd, "/containers/1", json!("p e")),
         (&format!("{FLUENTD}{SIDECAR}DISABLE_PROMETHEUS_TO_SD_IN_DS: true"), fluentd, "/containers/1", Value::Null),
         (detector, proxy, "/env/1", json!({"name": "KUBE_CACHE_MUTATION_DETECTOR", "value": "true"})),
-        ("RUN_KONNECTIVITY_PODS: true", agent, "/args", json!(["--host=api"])),
+        (KONNECTIVITY, agent, "/args", json!(["--host=api"])),
         (http_connect, agent, "/spec/volumes/0/name", json!("pki")),
         (banner, dashboard, "/args/1", json!("--system-banner=a: \"b\" #c")),
     ] {
