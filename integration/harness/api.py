@@ -20,19 +20,22 @@ def basic(user: str, password: str) -> str:
 class Api:
     """Calls as the administrator, with the token that the master's metadata holds at that moment."""
 
-    def __init__(self, master: Host):
-        self._master = master
+    def __init__(self, master: Host, address: str | None = None, timeout: float = 30):
+        """`address` picks one of several masters, in place of the cluster's address."""
+        self._master, self._address, self._timeout = master, address, timeout
 
     def request(self, path: str, method="GET", body=None, authorization=None) -> tuple[int, bytes]:
         env = self._master.attributes.env
         context = ssl.create_default_context(cadata=base64.b64decode(env["CA_CERT"]).decode())
+        context.check_hostname = self._address is None
         headers = {
             "Authorization": authorization or bearer(env["KUBE_BEARER_TOKEN"]),
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
         }
 
         def exchange() -> tuple[int, bytes]:
-            connection = http.client.HTTPSConnection(env["KUBERNETES_MASTER_NAME"], context=context, timeout=30)
+            address = self._address or env["KUBERNETES_MASTER_NAME"]
+            connection = http.client.HTTPSConnection(address, context=context, timeout=self._timeout)
             try:
                 connection.request(method, path, body and json.dumps(body), headers)
                 response = connection.getresponse()

@@ -63,10 +63,14 @@ class Cluster:
         """A node with the release preinstalled, whose oneshot has run."""
         return self._configure(self.bare_node(kind, **options))
 
-    def _configure(self, host: Host) -> Host:
+    def prepare(self, host: Host) -> Host:
+        """Preinstalls the release and the product, and runs nothing."""
         preinstall(host, product.phase(host), self.release, bundle=self.bundle)
         product.install(host, "--skip", "install")
-        product.apply(host)
+        return host
+
+    def _configure(self, host: Host) -> Host:
+        product.apply(self.prepare(host))
         return host
 
 

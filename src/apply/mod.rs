@@ -6,7 +6,7 @@ pub mod firewall;
 pub mod kernel;
 pub mod observe;
 pub mod services;
-mod state;
+pub mod state;
 pub mod storage;
 pub mod users;
 

@@ -2,6 +2,8 @@
 
 use anyhow::{Result, bail};
 use rand::distr::{Alphanumeric, SampleString};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::host::durable::{self, Batch, NewFile};
 use crate::host::{Root, split_path};
@@ -24,24 +26,14 @@ impl State {
         let mut state = Self { folder, ledger, is_stored: false, copies: Vec::new(), warnings: Vec::new() };
         let path = state.ledger_path();
         let Some(bytes) = root.read(&path)? else { return Ok(state) };
-        match serde_json::from_slice::<Ledger>(&bytes) {
-            Ok(ledger) if ledger.format == Ledger::FORMAT => (state.ledger, state.is_stored) = (ledger, true),
-            _ => {
-                let format =
-                    serde_json::from_slice(&bytes).ok().and_then(|json: serde_json::Value| json["format"].as_u64());
-                if let Some(format) = format.filter(|&format| format > Ledger::FORMAT.into()) {
-                    bail!("{path} has format {format}, which a newer configure-helper wrote; install that one again");
-                }
+        match read_record(&path, &bytes, Ledger::FORMAT)? {
+            Some(ledger) => (state.ledger, state.is_stored) = (ledger, true),
+            None => {
                 let copy = state.set_aside(&path, bytes);
                 state.warnings.push(format!("the ledger {path} is damaged and starts anew; its copy is {copy}"));
             }
         }
         Ok(state)
-    }
-
-    /// Whether a run has ever changed this machine.
-    pub fn is_new(&self) -> bool {
-        !self.is_stored
     }
 
     pub fn path(&self, name: &str) -> String {
@@ -88,5 +80,19 @@ impl State {
             }
         }
         Ok(())
+    }
+}
+
+/// A JSON record with a `format` number. `None` if it is damaged; an error if a later version wrote it.
+pub fn read_record<T: DeserializeOwned>(path: &str, bytes: &[u8], known_format: u32) -> Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    match serde_json::from_slice(bytes) {
+        Ok(Header { format }) if format > known_format => {
+            bail!("{path} has format {format}, which a newer configure-helper wrote; install that one again")
+        }
+        _ => Ok(serde_json::from_slice(bytes).ok()),
     }
 }

@@ -98,6 +98,9 @@ pub struct Common {
     /// How long to wait for any one outside thing, such as 5s or 10m
     #[arg(long, global = true, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     timeout: Duration,
+    /// Try settings again that were rolled back, here or on another master
+    #[arg(long, global = true)]
+    retry: bool,
 }
 
 impl Common {
@@ -111,6 +114,7 @@ impl Common {
             root: self.root.clone(),
             skip: self.skip.clone(),
             timeout: self.timeout,
+            retry: self.retry,
             tokens: Default::default(),
         }
     }

@@ -55,11 +55,13 @@ fn finish(Outcome { report, result }: Outcome) -> Result<u8> {
 
 async fn preview(options: &Options, exit_code: bool, json: bool) -> Result<u8> {
     let outcome = run::preview(options).await;
-    if outcome.result.is_err() {
+    // An unsafe change has a plan as well as a refusal.
+    if outcome.result.is_err() && outcome.report.changes.is_empty() {
         return finish(outcome);
     }
     let report = &outcome.report;
     if json { print_json(report) } else { print(|out| plan::write(out, report)) }?;
+    outcome.result?;
     Ok(if exit_code && !report.changes.is_empty() { EXIT_WOULD_CHANGE } else { 0 })
 }
 

@@ -2,9 +2,15 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+/// The kernel keeps no more of a process's name.
+const NAME_LENGTH: usize = 15;
+/// The unit of times in `/proc`, on every architecture that Kubernetes runs on.
+const TICK_MILLISECONDS: u64 = 10;
 
 /// The processes of this name that share the helper's network namespace.
 pub fn on_host_network(name: &str) -> Result<Vec<u32>> {
@@ -12,6 +18,7 @@ pub fn on_host_network(name: &str) -> Result<Vec<u32>> {
     system.refresh_processes_specifics(ProcessesToUpdate::All, false, ProcessRefreshKind::nothing().without_tasks());
     let network = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
     let own = network(std::process::id());
+    let name = name.get(..NAME_LENGTH).unwrap_or(name);
     let named = system.processes_by_exact_name(name.as_ref()).map(|process| process.pid().as_u32());
     Ok(named.filter(|&pid| own.is_some() && network(pid) == own).collect())
 }
@@ -26,4 +33,23 @@ pub fn is_in_pod(pid: u32) -> bool {
     let groups = |pid: u32| fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
     // The whole machine may itself be a pod, and then the helper's own groups have the word too.
     groups(pid).matches("kubepods").count() > groups(std::process::id()).matches("kubepods").count()
+}
+
+pub fn uptime() -> Result<Duration> {
+    let seconds = fs::read_to_string("/proc/uptime").context("read /proc/uptime")?;
+    Ok(Duration::from_secs_f64(seconds.split(' ').next().unwrap_or_default().parse()?))
+}
+
+/// How long it has run, to a hundredth of a second. `None` once it has ended.
+pub fn age(pid: u32) -> Option<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    // The name, in brackets, may hold spaces. The state is the third field and the start the twenty-second.
+    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let started: u64 = fields.get(19).filter(|_| fields[0] != "Z")?.parse().ok()?;
+    Some(uptime().ok()?.saturating_sub(Duration::from_millis(started * TICK_MILLISECONDS)))
+}
+
+/// Empty once it has ended.
+pub fn command_line(pid: u32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default()
 }

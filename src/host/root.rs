@@ -78,6 +78,11 @@ impl Root {
         self.forget_folders();
     }
 
+    pub fn forget_planned_links(&self) {
+        self.planned_links.lock().unwrap().clear();
+        self.forget_folders();
+    }
+
     /// `None` if the folder does not exist.
     pub fn folder(&self, path: &str) -> Result<Option<Arc<OpenFolder>>> {
         absent_as_none(self.walk(path, false, 0)).with_context(|| format!("open the folder {path}"))

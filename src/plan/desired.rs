@@ -28,6 +28,9 @@ pub struct ManagedFile {
 
 pub struct StaticPod {
     pub name: String,
+    /// The names of the Pod and its first container, which the kubelet names its logs by.
+    pub object_name: String,
+    pub container: String,
     pub path: String,
     /// The managed files that it reads.
     pub inputs: Vec<String>,
@@ -110,7 +113,16 @@ impl Desired {
         };
         let file = ManagedFile { content: content.into(), mode: 0o644, owner: Owner::ROOT, kind: FileKind::Manifest };
         self.files.insert(pod.path.clone(), file);
-        self.pods.push(StaticPod { name: pod.name, path: pod.path, inputs, process: pod.process });
+        let [object_name, container] = [&pod.manifest["metadata"], &pod.manifest["spec"]["containers"][0]]
+            .map(|named| named["name"].as_str().unwrap_or_default().to_owned());
+        self.pods.push(StaticPod {
+            name: pod.name,
+            object_name,
+            container,
+            path: pod.path,
+            inputs,
+            process: pod.process,
+        });
         Ok(())
     }
 }

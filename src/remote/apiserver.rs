@@ -1,6 +1,6 @@
 //! A small client of this master's API server. Each call is one attempt, to be repeated with a [`super::retry::Retry`].
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -24,8 +24,13 @@ pub struct ApiServer {
 impl ApiServer {
     /// Dials 127.0.0.1:443, and expects there a certificate for `server_name` from one of `authorities`, in PEM.
     pub fn local(server_name: &str, authorities: &[u8], token: Secret) -> Result<Self> {
+        Self::at([127, 0, 0, 1].into(), server_name, authorities, token)
+    }
+
+    /// The same for the API server of another master.
+    pub fn at(address: IpAddr, server_name: &str, authorities: &[u8], token: Secret) -> Result<Self> {
         let authorities = Certificate::from_pem_bundle(authorities).context("read the cluster's CA certificate")?;
-        let client = Client::builder().resolve(server_name, SocketAddr::from(([127, 0, 0, 1], 443)));
+        let client = Client::builder().resolve(server_name, SocketAddr::new(address, 443));
         Self::new(client.tls_certs_only(authorities), format!("https://{server_name}"), token)
     }
 

@@ -2,7 +2,9 @@
 
 pub mod apiserver;
 pub mod download;
+pub mod lease;
 pub mod metadata;
+pub mod probe;
 pub mod retry;
 #[cfg(test)]
 pub mod stand_in;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::facts::{self, ReleaseFolders};
 use super::install::{self, Staged};
 use super::render::{self, Inputs};
+use super::safety::{Carried, Trial};
 use super::{Options, Report, Stage, cluster, state_folder, storage};
 use crate::apply::State;
 use crate::apply::services::Services;
@@ -17,7 +18,7 @@ use crate::model::{Context, EXTRA_ADDONS, Machine, Release, Runtime};
 use crate::plan::Mode;
 use crate::settings::keys::{EXTRA_ADDONS_HEADER, EXTRA_ADDONS_URL, KUBE_VERSION};
 use crate::settings::value::Secret;
-use crate::settings::{Settings, Snapshot};
+use crate::settings::{Fault, Refused, Settings, Snapshot};
 
 const EXTRA_ADDONS_WAIT: Duration = Duration::from_secs(15);
 
@@ -26,6 +27,7 @@ pub struct Pass<'a> {
     pub root: &'a Root,
     pub mode: Mode,
     pub report: &'a mut Report,
+    pub carried: &'a mut Carried,
 }
 
 impl Pass<'_> {
@@ -37,18 +39,9 @@ impl Pass<'_> {
         self.report.phase = Some(settings.phase);
         self.report.warn_of(&settings.warnings);
         self.list_skipped();
-        let mut machine = facts::machine(root, settings)?;
-
-        if self.runs_live(Stage::Storage) {
-            self.report.begin(Stage::Storage);
-            self.report.add(storage::converge(settings, &machine, self.mode, options.timeout)?);
-            root.forget_folders();
-        }
-        if settings.is_master() {
-            machine.occupied_links = facts::link_master_disk(root)?;
-        }
-        machine.programs = super::programs::observe(root, settings, &machine, !options.skips(Stage::Install))?;
-        let machine = &machine;
+        let machine = &self.prepare_machine(settings)?;
+        let mut trial = Trial::new(root, options, settings)?;
+        let mut objections = self.heed(trial.objections())?;
 
         let mut staged = None;
         if !options.skips(Stage::Install) {
@@ -58,10 +51,11 @@ impl Pass<'_> {
             if staged.awaits_download() {
                 self.report.changes.append(&mut staged.changes);
                 self.report.notes.push("the rest of the plan depends on the release that is to be downloaded".into());
-                return Ok(());
+                return refuse(objections);
             }
         }
         let release = &self.release(settings, machine, ReleaseFolders::find(root, machine, staged.as_ref())?)?;
+        objections.extend(self.heed(trial.objection_to(&release.version).into_iter().collect())?);
         if self.runs_live(Stage::Storage) {
             self.report.add(storage::after_install(machine, release, self.mode)?);
             root.forget_folders();
@@ -70,31 +64,50 @@ impl Pass<'_> {
         let extra_addons = self.extra_addons(settings).await?;
 
         self.report.begin(Stage::Identity);
-        let mut state = State::load(root, state_folder(settings.phase))?;
         let inputs = Inputs { root, options, settings, machine, release, extra_addons: extra_addons.as_deref() };
-        let mut rendered = render::render(&inputs, &mut state)?;
+        let acts = self.mode == Mode::Apply && self.runs_live(Stage::Activate);
+        let (mut state, mut rendered) = loop {
+            let mut state = State::load(root, state_folder(settings.phase))?;
+            let rendered = render::render(&inputs, &mut state)?;
+            let cx = inputs.context(&rendered.tokens);
+            // The files may have been edited while this master waited.
+            if !(acts && trial.wait_for_turn(&cx, &rendered.desired, self.carried).await?) {
+                break (state, rendered);
+            }
+        };
         self.report.warnings.append(&mut rendered.desired.warnings);
         self.report.notes.append(&mut rendered.desired.notes);
 
         let systemd = Systemd::system(options.timeout);
-        let cx = Context { settings, machine, release, tokens: &rendered.tokens, extra_addons: None };
-        let mut images_wait = false;
+        let cx = inputs.context(&rendered.tokens);
+        let services = Services { systemd: &systemd, journal: &Journal::SYSTEM, root, desired: &rendered.desired };
+        let api_server_is_new = acts && trial.starts_api_server(&cx, &rendered.desired)?;
+        let images_wait = match &staged {
+            Some(staged) => !self.load_images(staged, &cx, &systemd).await?,
+            None => false,
+        };
+        if self.mode == Mode::Apply {
+            trial.begin(&cx, services, acts).await?;
+            self.carried.is_committed = true;
+        }
         if let Some(staged) = &mut staged {
-            images_wait = !self.load_images(staged, &cx, &systemd).await?;
             staged.commit()?;
             self.report.changes.append(&mut staged.changes);
         }
-        let services = Services { systemd: &systemd, journal: &Journal::SYSTEM, root, desired: &rendered.desired };
         let (activation, mut started) = self.configure(&inputs, &rendered, &mut state, services).await?;
         if let Some(activation) = &activation {
             activation.confirm(&mut started).await;
         }
-        // A unit that the machine can do without fails the run only once all else is done.
-        if started.failures.iter().any(|failure| !failure.is_optional) {
-            started.check()?;
-        }
-        if let Some(staged) = staged.as_ref().filter(|_| images_wait) {
+        if let Some(staged) = staged.as_ref().filter(|_| images_wait && started.failures.iter().all(|f| f.is_optional))
+        {
             self.report.changes.extend(staged.load_images(Runtime::of(&cx), self.mode).await?);
+        }
+        if acts {
+            self.prove(&cx, services, &mut trial, &started, api_server_is_new).await?;
+        }
+        let is_whole = [Stage::Identity, Stage::Configure].iter().all(|stage| !options.skips(*stage));
+        if self.mode == Mode::Apply && is_whole && (acts || !root.is_live()) {
+            trial.succeed(&release.version, &rendered.desired, self.carried).await?;
         }
 
         if settings.is_master() && self.runs_live(Stage::Cluster) {
@@ -107,7 +120,28 @@ impl Pass<'_> {
             self.report.add(staged.finish().await);
         }
         self.report.list_unread_keys(settings);
-        started.check()
+        started.check().and(refuse(objections))
+    }
+
+    /// The `storage` stage, and the facts that depend on it.
+    fn prepare_machine(&mut self, settings: &Settings) -> Result<Machine> {
+        let (options, root) = (self.options, self.root);
+        let mut machine = facts::machine(root, settings)?;
+        if self.runs_live(Stage::Storage) {
+            self.report.begin(Stage::Storage);
+            self.report.add(storage::converge(settings, &machine, self.mode, options.timeout)?);
+            root.forget_folders();
+        }
+        if settings.is_master() {
+            machine.occupied_links = facts::link_master_disk(root)?;
+        }
+        machine.programs = super::programs::observe(root, settings, &machine, !options.skips(Stage::Install))?;
+        Ok(machine)
+    }
+
+    /// An apply stops at an objection. A preview goes on to show what the change would do, and gets them back.
+    fn heed(&self, objections: Vec<Fault>) -> Result<Vec<Fault>> {
+        if self.mode == Mode::Preview { Ok(objections) } else { refuse(objections).map(|()| Vec::new()) }
     }
 
     /// A server that is down does not hold up the master, and does not take away the addons that it served before.
@@ -170,4 +204,8 @@ impl Pass<'_> {
         self.report.release = Some(release.version.to_string());
         Ok(release)
     }
+}
+
+fn refuse(faults: Vec<Fault>) -> Result<()> {
+    if faults.is_empty() { Ok(()) } else { Err(Refused(faults).into()) }
 }

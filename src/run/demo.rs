@@ -42,6 +42,7 @@ impl Demo<'_> {
             root: Some(self.root(phase)),
             skip: vec![Stage::Install],
             timeout: self.timeout,
+            retry: false,
             tokens: Default::default(),
         })
         .await;

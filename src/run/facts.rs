@@ -48,12 +48,12 @@ pub fn machine(root: &Root, settings: &Settings) -> Result<Machine> {
     machine.resolv_conf = mounters_own.or_else(|| root.read("/etc/resolv.conf").ok().flatten());
     if settings.is_master() {
         let hosts = text("/etc/hosts")?;
-        let resolve = |name: &str| address_in(&hosts, name).or_else(|| live.then(|| look_up(name))?);
+        let resolve = |name: &str| resolve(root, name).ok().flatten();
         // Beneath a root with no hosts file there is no name service to ask.
         let fallback = settings.instance.internal_ip.or((!live).then_some(IpAddr::from([127, 0, 0, 1])));
         machine.address = address_in(&hosts, &machine.hostname).or(fallback).or_else(|| resolve(&machine.hostname));
         let own_name = settings[ETCD_HOSTNAME].as_deref().filter(|name| *name != machine.hostname);
-        machine.etcd_address = own_name.map_or(machine.address, |name| name.parse().ok().or_else(|| resolve(name)));
+        machine.etcd_address = own_name.map_or(machine.address, resolve);
         machine.etcd_address = machine.etcd_address.or(fallback);
     }
     Ok(machine)
@@ -74,6 +74,12 @@ fn accounts<T>(text: &str, entry: impl Fn(&mut dyn Iterator<Item = u32>) -> Opti
         Some((fields.next()?.to_owned(), entry(&mut fields.skip(1).map_while(|id| id.parse().ok()))?))
     };
     text.lines().rev().filter_map(account).collect()
+}
+
+/// An address as it is, or a name by the hosts file and then, on a live machine, by its name service.
+pub fn resolve(root: &Root, name: &str) -> Result<Option<IpAddr>> {
+    let hosts = root.read_text("/etc/hosts")?.unwrap_or_default();
+    Ok(name.parse().ok().or_else(|| address_in(&hosts, name)).or_else(|| root.is_live().then(|| look_up(name))?))
 }
 
 /// The first IPv4 address of `name` in a hosts file.

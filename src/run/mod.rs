@@ -10,18 +10,22 @@ pub mod install;
 mod lock;
 pub mod network;
 mod programs;
+mod prove;
+mod recover;
 mod render;
 mod report;
+mod safety;
 pub mod storage;
 pub mod validate;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use converge::Pass;
 pub use render::TokenChange;
 pub use report::{EXIT_REFUSED, Outcome, Report, Stage, exit_status};
+use tokio::task::LocalSet;
 
 use crate::host::{Root, oom};
 use crate::plan::Mode;
@@ -37,6 +41,8 @@ pub struct Options {
     pub skip: Vec<Stage>,
     /// How long to wait for any one outside thing.
     pub timeout: Duration,
+    /// Try settings again although they were rolled back.
+    pub retry: bool,
     pub tokens: TokenChange,
 }
 
@@ -67,7 +73,8 @@ pub async fn apply(options: &Options) -> Outcome {
         }
         // Taken first, so that a run that had to wait does not apply what is no longer current.
         let _lock = lock::acquire(&root, options.timeout).await?;
-        fetch_and_converge(options, &root, Mode::Apply, &mut report).await
+        // The local set renews a master's turn meanwhile.
+        LocalSet::new().run_until(recover::apply_or_fall_back(options, &root, &mut report)).await
     }
     .await;
     report.end_stage();
@@ -81,15 +88,12 @@ pub async fn preview(options: &Options) -> Outcome {
         // A root folder that apply would make is an empty one.
         let empty = options.root.as_ref().filter(|folder| !folder.exists()).map(|_| tempfile::tempdir()).transpose()?;
         let root = Root::open(empty.as_ref().map(|folder| folder.path()).or(options.root.as_deref()))?;
-        fetch_and_converge(options, &root, Mode::Preview, &mut report).await
+        report.begin(Stage::Settings);
+        let snapshot = options.source.snapshot(options.timeout).await?;
+        let carried = &mut Default::default();
+        Pass { options, root: &root, mode: Mode::Preview, report: &mut report, carried }.converge(&snapshot).await
     }
     .await;
     report.end_stage();
     Outcome { report, result }
-}
-
-async fn fetch_and_converge(options: &Options, root: &Root, mode: Mode, report: &mut Report) -> Result<()> {
-    report.begin(Stage::Settings);
-    let snapshot = options.source.snapshot(options.timeout).await?;
-    Pass { options, root, mode, report }.converge(&snapshot).await
 }

@@ -32,6 +32,13 @@ pub struct Inputs<'a> {
     pub extra_addons: Option<&'a [u8]>,
 }
 
+impl<'a> Inputs<'a> {
+    pub fn context(&self, tokens: &'a Tokens) -> Context<'a> {
+        let &Self { settings, machine, release, extra_addons, .. } = self;
+        Context { settings, machine, release, tokens, extra_addons }
+    }
+}
+
 pub struct Rendered {
     pub desired: Desired,
     pub tokens: Tokens,
@@ -40,7 +47,7 @@ pub struct Rendered {
 }
 
 pub fn render(inputs: &Inputs, state: &mut State) -> Result<Rendered> {
-    let &Inputs { root, options, settings, machine, release, extra_addons } = inputs;
+    let &Inputs { root, options, settings, .. } = inputs;
     let mut existing = Existing::default();
     let mut tokens = Tokens { seed: rand::random(), overlap: options.tokens.overlap.clone(), ..Tokens::default() };
     if settings.is_master() {
@@ -51,7 +58,7 @@ pub fn render(inputs: &Inputs, state: &mut State) -> Result<Rendered> {
         tokens.kept = existing.kept_tokens(&state.ledger, &extra);
         tokens.kept.extend(options.tokens.held.clone());
     }
-    let cx = Context { settings, machine, release, tokens: &tokens, extra_addons };
+    let cx = inputs.context(&tokens);
     let mut resources = model::resources(&cx)?;
     let mut credentials = None;
     if settings.is_master() {

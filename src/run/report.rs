@@ -43,6 +43,8 @@ pub struct Report {
     /// Keys that are set, and that nothing in this run read.
     pub keys_without_effect: Vec<String>,
     pub skipped: Vec<String>,
+    /// The machine runs on its last good settings, and not on its metadata.
+    pub fell_back: bool,
     pub stages: Vec<StageTime>,
     #[serde(skip)]
     clock: Option<Instant>,
@@ -54,6 +56,11 @@ impl Report {
         self.end_stage();
         self.stages.push(StageTime { stage, milliseconds: 0.0 });
         self.clock = Some(Instant::now());
+    }
+
+    /// The stage that is under way, or was the last.
+    pub fn stage(&self) -> Option<Stage> {
+        self.stages.last().map(|time| time.stage)
     }
 
     pub fn end_stage(&mut self) {
@@ -73,6 +80,7 @@ impl Report {
 
     /// Call last, when all that reads settings has done so.
     pub fn list_unread_keys(&mut self, settings: &Settings) {
+        self.keys_without_effect.clear();
         for spec in settings.unread().filter(|spec| !matches!(spec.status, Status::Obsolete(_))) {
             let text = settings.entries()[spec.name].text.trim();
             // A key that only repeats its default asks for nothing.

@@ -44,11 +44,14 @@ pub fn after_install(machine: &Machine, release: &Release, mode: Mode) -> Result
     Ok(storage.effects)
 }
 
-/// The master disk alone. This needs no settings, since the last good ones are kept on it.
-pub fn master_disk(instance: &Instance, mode: Mode, timeout: Duration) -> Result<Effects> {
-    let mut storage = Storage::observe(mode, timeout)?;
+/// Mounts the master disk, which holds the last good settings. Without valid settings a blank one stays blank.
+pub fn existing_master_disk(instance: &Instance, timeout: Duration) -> Result<()> {
+    let mut storage = Storage::observe(Mode::Preview, timeout)?;
     mount_master_disk(&mut storage, instance)?;
-    Ok(storage.effects)
+    if storage.effects.changes.iter().all(|change| change.kind == "mount") {
+        mount_master_disk(&mut Storage::observe(Mode::Apply, timeout)?, instance)?;
+    }
+    Ok(())
 }
 
 fn mount_master_disk(storage: &mut Storage, instance: &Instance) -> Result<()> {

@@ -7,7 +7,9 @@ mod fault;
 pub mod keys;
 mod load;
 pub mod reference;
+pub mod revision;
 mod snapshot;
+pub mod unsafe_changes;
 pub mod value;
 mod version;
 

@@ -101,6 +101,11 @@ impl Systemd {
         self.bus.ask(|manager| async move { unit_proxy(&manager, &unit.path).await?.need_daemon_reload().await }).await
     }
 
+    /// How often systemd has started the service again by itself, since it was last asked to start it.
+    pub async fn restarts(&self, unit: &UnitStatus) -> Result<u32> {
+        self.bus.ask(|manager| async move { service_proxy(&manager, &unit.path).await?.n_restarts().await }).await
+    }
+
     pub async fn reload(&self) -> Result<()> {
         self.bus.ask(|manager| async move { manager.reload().await }).await.context("reload systemd's units")
     }
@@ -161,6 +166,10 @@ async fn unit_proxy<'a>(manager: &ManagerProxy<'_>, path: &'a OwnedObjectPath) -
     UnitProxy::builder(manager.inner().connection()).path(path).cache_properties(CacheProperties::No).build().await
 }
 
+async fn service_proxy<'a>(manager: &ManagerProxy<'_>, path: &'a OwnedObjectPath) -> zbus::Result<ServiceProxy<'a>> {
+    ServiceProxy::builder(manager.inner().connection()).path(path).cache_properties(CacheProperties::No).build().await
+}
+
 /// Single properties, because `GetAll` makes systemd read the unit's files and cgroup.
 async fn invocation(manager: &ManagerProxy<'_>, name: &str, path: &OwnedObjectPath) -> zbus::Result<Invocation> {
     let unit = unit_proxy(manager, path).await?;
@@ -168,8 +177,7 @@ async fn invocation(manager: &ManagerProxy<'_>, name: &str, path: &OwnedObjectPa
         if !name.ends_with(".service") {
             return Ok(0);
         }
-        let service = ServiceProxy::builder(manager.inner().connection()).path(path);
-        service.cache_properties(CacheProperties::No).build().await?.main_pid().await
+        service_proxy(manager, path).await?.main_pid().await
     };
     let (id, started, main_pid) = tokio::try_join!(unit.invocation_id(), unit.inactive_exit_timestamp(), main_pid)?;
     Ok(Invocation {

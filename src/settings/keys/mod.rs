@@ -17,6 +17,7 @@ macro_rules! groups {
 groups! {
     cluster,
     credentials,
+    changes,
     pki,
     api_objects,
     etcd,
@@ -36,6 +37,9 @@ groups! {
     install,
     retired,
 }
+
+/// Passwords, tokens, and the keys that say who has one.
+pub const CREDENTIALS: &[Spec] = credentials::GROUP.keys;
 
 pub fn all() -> impl Iterator<Item = &'static Spec> {
     GROUPS.iter().flat_map(|group| group.keys)

@@ -1,0 +1,78 @@
+//! One Kubernetes Lease, reached through whichever master answers.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use serde_json::{Value, json};
+
+use super::apiserver::ApiServer;
+use super::retry::Failure;
+
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+const NAME: &str = "configure-helper-restart";
+const REJECTED: &str = "configure-helper/rejected-change";
+const REJECTED_REASON: &str = "configure-helper/rejected-reason";
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a holder that stops renewing keeps the lease.
+pub const DURATION: Duration = Duration::from_secs(40);
+
+/// The lease as it was at one moment.
+#[derive(Clone, Default, PartialEq)]
+pub struct Seen {
+    /// `None` if it does not exist.
+    pub version: Option<String>,
+    pub holder: Option<String>,
+    /// A change that failed on some master, and why.
+    pub rejected: Option<(String, String)>,
+}
+
+pub struct Lease {
+    pub servers: Vec<ApiServer>,
+}
+
+impl Lease {
+    pub async fn look(&self) -> Result<Seen> {
+        let lease = self.through_any(async |api| api.get(&format!("{LEASES}/{NAME}")).await).await?.unwrap_or_default();
+        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let annotations = &lease["metadata"]["annotations"];
+        Ok(Seen {
+            version: text(&lease["metadata"]["resourceVersion"]),
+            holder: text(&lease["spec"]["holderIdentity"]),
+            rejected: text(&annotations[REJECTED]).zip(text(&annotations[REJECTED_REASON])),
+        })
+    }
+
+    /// Writes `new`, and fails if anyone else has written since it was seen.
+    pub async fn replace(&self, new: &Seen) -> Result<()> {
+        let (change, reason) = new.rejected.clone().unzip();
+        let mut lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": NAME, "resourceVersion": new.version, "annotations": {REJECTED: change, REJECTED_REASON: reason}},
+            "spec": {
+                "holderIdentity": new.holder,
+                "leaseDurationSeconds": DURATION.as_secs(),
+                "renewTime": format!("{:.6}", jiff::Timestamp::now()),
+            },
+        });
+        let written = if new.version.is_some() {
+            self.through_any(async |api| api.patch(&format!("{LEASES}/{NAME}"), &lease).await).await?
+        } else {
+            lease["metadata"] = json!({"name": NAME});
+            self.through_any(async |api| api.create(LEASES, &lease).await).await?
+        };
+        written.map(drop).ok_or_else(|| anyhow!("the lease {NAME} is gone"))
+    }
+
+    async fn through_any<T>(&self, call: impl AsyncFn(&ApiServer) -> Result<T, Failure>) -> Result<T> {
+        let mut last = anyhow!("no master is known");
+        for api in &self.servers {
+            match tokio::time::timeout(CALL_TIMEOUT, call(api)).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(failure)) => last = failure.into_error(),
+                Err(_) => last = anyhow!("no answer within {CALL_TIMEOUT:?}"),
+            }
+        }
+        Err(last)
+    }
+}

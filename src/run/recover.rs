@@ -1,0 +1,79 @@
+//! Applies metadata, and falls back on the last good settings when that cannot be done.
+
+use anyhow::Result;
+
+use super::converge::Pass;
+use super::safety::{Carried, History};
+use super::{Options, Report, Stage, facts, storage};
+use crate::host::Root;
+use crate::plan::Mode;
+use crate::settings::{Phase, Refused, Snapshot};
+
+/// A failure stays a failure after the fallback: the machine runs, but not as its metadata says.
+pub async fn apply_or_fall_back(options: &Options, root: &Root, report: &mut Report) -> Result<()> {
+    let mut carried = Carried::default();
+    report.begin(Stage::Settings);
+    let (snapshot, error) = match options.source.snapshot(options.timeout).await {
+        Err(error) => (Snapshot::default(), error),
+        Ok(snapshot) => {
+            match (Pass { options, root, mode: Mode::Apply, report, carried: &mut carried }).converge(&snapshot).await {
+                Ok(()) => return Ok(()),
+                Err(error) => (snapshot, error),
+            }
+        }
+    };
+    // Other settings would meet the same missing disk.
+    if carried.is_committed || report.stage() == Some(Stage::Storage) && !error.is::<Refused>() {
+        return Err(error);
+    }
+    if let Err(second) = fall_back(options, root, report, carried, &snapshot, &error).await {
+        report.warnings.push(format!("the last good settings could not be applied either: {second:#}"));
+    }
+    Err(error)
+}
+
+async fn fall_back(
+    options: &Options,
+    root: &Root,
+    report: &mut Report,
+    mut carried: Carried,
+    failed: &Snapshot,
+    error: &anyhow::Error,
+) -> Result<()> {
+    let Some((phase, History { mut good, .. })) = last_good(options, root, failed)? else { return Ok(()) };
+    let faults = error.downcast_ref::<Refused>().map_or(&[][..], |refused| &refused.0);
+    good.take_credentials(failed, faults);
+    tracing::warn!("falling back on the last good settings, because {error:#}");
+    carried.is_fallback = true;
+    let options = &Options { phase: Some(phase), ..options.clone() };
+    let warnings = std::mem::take(&mut report.warnings);
+    report.begin(Stage::Settings);
+    let result =
+        Pass { options, root, mode: Mode::Apply, report, carried: &mut carried }.converge(&good.snapshot()).await;
+    // Warnings about the stored settings would name lines that no one can see.
+    report.warnings.retain(|warning| !warning.starts_with("kube-") && !warnings.contains(warning));
+    report.warnings.splice(0..0, warnings);
+    result?;
+    report.fell_back = true;
+    report
+        .warnings
+        .push("THIS MACHINE RUNS ON ITS LAST GOOD SETTINGS, with the latest valid passwords and tokens".into());
+    Ok(())
+}
+
+fn last_good(options: &Options, root: &Root, failed: &Snapshot) -> Result<Option<(Phase, History)>> {
+    for phase in options.phase.map_or(vec![Phase::Master, Phase::Node], |phase| vec![phase]) {
+        if phase == Phase::Master {
+            if root.is_live() && !options.skips(Stage::Storage) {
+                storage::existing_master_disk(&failed.instance, options.timeout)?;
+                root.forget_folders();
+            }
+            facts::link_master_disk(root)?;
+        }
+        if let Some(history) = History::load(root, phase)? {
+            return Ok(Some((phase, history)));
+        }
+        root.forget_planned_links();
+    }
+    Ok(None)
+}

@@ -1,0 +1,91 @@
+//! What a pod left in its logs: when it started, and why it ended.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use nix::fcntl::OFlag;
+
+const POD_LOGS: &str = "/var/log/pods";
+/// A component prints its whole usage text after a bad flag.
+const TAIL: u64 = 128 << 10;
+const LINES: usize = 4;
+const LINE_LENGTH: usize = 400;
+
+/// The log file of each start of the pod's first container since `since`, oldest first.
+/// The kubelet names them `NAMESPACE_POD-NODE_UID/CONTAINER/RESTARTS.log`.
+pub fn starts(pod: &str, container: &str, hostname: &str, since: SystemTime) -> Vec<PathBuf> {
+    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
+    let is_pod = |folder: &str| {
+        let node = folder.split('_').nth(1).and_then(|name| name.strip_prefix(pod)?.strip_prefix('-'));
+        // etcd-server-events is not etcd-server on a node named events-….
+        node.is_some_and(|node| !node.starts_with("events-") || hostname.starts_with("events-"))
+    };
+    let pods = entries(Path::new(POD_LOGS)).filter(|entry| is_pod(&entry.file_name().to_string_lossy()));
+    let mut logs: Vec<_> = (pods.flat_map(|pod| entries(&pod.path().join(container))))
+        .filter(|log| log.path().extension().is_some_and(|extension| extension == "log"))
+        .filter_map(|log| {
+            let metadata = log.metadata().ok()?;
+            Some((metadata.created().or_else(|_| metadata.modified()).ok()?, log.path()))
+        })
+        .filter(|(created, _)| *created >= since)
+        .collect();
+    logs.sort();
+    logs.into_iter().map(|(_, path)| path).collect()
+}
+
+/// The lines that best say why a program ended, from the first of `logs` that has any.
+pub fn error_lines(logs: impl IntoIterator<Item = PathBuf>) -> Vec<String> {
+    logs.into_iter()
+        .map(|log| telling_lines(&tail(&log).unwrap_or_default()))
+        .find(|lines| !lines.is_empty())
+        .unwrap_or_default()
+}
+
+fn tail(path: &Path) -> std::io::Result<String> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let mut file =
+        File::options().read(true).custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits()).open(path)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL)))?;
+    let mut bytes = Vec::new();
+    file.take(TAIL).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn telling_lines(log: &str) -> Vec<String> {
+    // The runtime puts a time, a stream and a tag before each line.
+    let lines = log.lines().map(|line| {
+        [" stderr F ", " stdout F "].iter().find_map(|tag| line.split_once(tag)).map_or(line, |(_, text)| text)
+    });
+    let lines: Vec<_> = lines.map(str::trim).filter(|line| !line.is_empty()).collect();
+    let is_fatal = |line: &&str| {
+        let klog_fatal = line.strip_prefix('F').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+        klog_fatal
+            || ["Error: ", "error: ", "panic: ", "flag provided but", "invalid value"]
+                .iter()
+                .any(|start| line.starts_with(start))
+            || ["\"command failed\"", "\"level\":\"fatal\""].iter().any(|part| line.contains(part))
+    };
+    let chosen = match lines.iter().copied().rfind(is_fatal) {
+        Some(fatal) => vec![fatal],
+        None => lines[lines.len().saturating_sub(LINES)..].to_vec(),
+    };
+    chosen.iter().map(|line| line.chars().take(LINE_LENGTH).collect()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fatal_line_is_found_among_the_usage_text() {
+        for (log, wanted) in [
+            ("I0102 serving\nError: unknown flag: --x\nUsage:\n  --a\n  --b\n", vec!["Error: unknown flag: --x"]),
+            ("2027-01-02T00:00:00Z stderr F F0102 no such file\n", vec!["F0102 no such file"]),
+            ("1\n2\n3\n\n4\n5\n", vec!["2", "3", "4", "5"]),
+        ] {
+            assert_eq!(telling_lines(log), wanted);
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Makes a bad edit harmless: refuses unsafe changes, checks health, rolls back, and has masters take turns.
+
+mod health;
+mod history;
+mod last_words;
+mod trial;
+mod turn;
+
+pub use health::{Component, Failed, Monitor};
+pub use history::History;
+pub use trial::{Carried, Trial};
+pub use turn::Turn;
