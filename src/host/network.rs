@@ -1,7 +1,8 @@
 //! Addresses that this machine answers on.
 
 use std::fs;
-use std::net::Ipv4Addr;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, UdpSocket};
 
 use anyhow::{Context, Result};
 
@@ -16,6 +17,10 @@ pub fn is_local(address: Ipv4Addr) -> Result<bool> {
 }
 
 pub fn on_loopback(address: Ipv4Addr) -> Result<bool> {
+    // This spares most machines a list that has an entry for each pod.
+    if UdpSocket::bind((address, 0)).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable) {
+        return Ok(false);
+    }
     let mut interfaces = nix::ifaddrs::getifaddrs().context("list the machine's addresses")?;
     Ok(interfaces.any(|interface| {
         let own = interface.address.and_then(|own| own.as_sockaddr_in().map(|own| own.ip()));

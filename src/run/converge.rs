@@ -56,10 +56,6 @@ impl Pass<'_> {
         }
         let release = &self.release(settings, machine, ReleaseFolders::find(root, machine, staged.as_ref())?)?;
         objections.extend(self.heed(trial.objection_to(&release.version).into_iter().collect())?);
-        if self.runs_live(Stage::Storage) {
-            self.report.add(storage::after_install(machine, release, self.mode)?);
-            root.forget_folders();
-        }
 
         let extra_addons = self.extra_addons(settings).await?;
 
@@ -93,6 +89,10 @@ impl Pass<'_> {
         if let Some(staged) = &mut staged {
             staged.commit()?;
             self.report.changes.append(&mut staged.changes);
+        }
+        if self.runs_live(Stage::Storage) {
+            self.report.add(storage::after_install(machine, release, self.mode)?);
+            root.forget_folders();
         }
         let (activation, mut started) = self.configure(&inputs, &rendered, &mut state, services).await?;
         if let Some(activation) = &activation {

@@ -1,5 +1,6 @@
 //! The storage stage. Its functions block, and `timeout` bounds each wait for a disk.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -68,13 +69,14 @@ fn is_local_ssd(device_name: &str) -> bool {
 }
 
 fn local_ssds() -> LocalSsds {
-    let links = disks::numbered_links("google-local-nvme-ssd-");
-    let nvme = disks::nvme_disks().into_iter().filter_map(|(device, model)| {
-        let mut links = links.iter().map(|(_, link)| link);
-        let link = links.find(|link| link.canonicalize().is_ok_and(|real| real == device)).cloned();
-        // Older images make no links. The model `nvme_card-pd` is a persistent disk.
+    let linked = |(_, link): (u32, PathBuf)| Some(NvmeSsd { device: link.canonicalize().ok()?, link: Some(link) });
+    let mut nvme: Vec<_> = disks::numbered_links("google-local-nvme-ssd-").into_iter().filter_map(linked).collect();
+    // Older images make no such links. The model `nvme_card-pd` is a persistent disk.
+    for (device, model) in disks::nvme_disks() {
         let local = model.strip_prefix("nvme_card").is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit()));
-        (local || link.is_some()).then_some(NvmeSsd { device, link })
-    });
-    LocalSsds { scsi: disks::numbered_links("google-local-ssd-"), nvme: nvme.collect() }
+        if local && nvme.iter().all(|ssd| ssd.device != device) {
+            nvme.push(NvmeSsd { device, link: None });
+        }
+    }
+    LocalSsds { scsi: disks::numbered_links("google-local-ssd-"), nvme }
 }
