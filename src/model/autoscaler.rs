@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::cloud::Cloud;
-use super::control_plane::{pod_with_login, run_as, template};
+use super::control_plane::{log_owner, pod_with_login, run_as, template};
 use super::{Account, Context, Flags, Workload, paths};
 use crate::plan::Resource;
 use crate::settings::keys::*;
@@ -25,6 +25,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let user = user.flatten();
     let pod = template(cx, "cluster-autoscaler.manifest", user.as_ref(), Vec::from_iter(cloud.mount()))?;
     let log = Some("/var/log/cluster-autoscaler.log".to_owned());
-    let autoscaler = Workload { name: NAME, program: NAME, args, user, log, pod, ..Workload::default() };
+    let log_owner = cx.release.since(27).then(|| log_owner(cx, CLUSTER_AUTOSCALER_RUNASUSER)).flatten();
+    let autoscaler = Workload { name: NAME, program: NAME, args, user, log, log_owner, pod, ..Workload::default() };
     pod_with_login(cx, autoscaler, Account::AUTOSCALER)
 }

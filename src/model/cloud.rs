@@ -60,6 +60,11 @@ impl Cloud {
         })
     }
 
+    /// A `cloud-config` attribute describes another cloud, whose controller manager is the operator's to run.
+    pub fn wants_gce_controller(&self) -> bool {
+        self.provider == CloudProvider::External && self.config != Some(GIVEN_CONF)
+    }
+
     pub fn flags(&self, flags: Flags) -> Flags {
         flags
             .when(self.provider != CloudProvider::None, |flags| flags.set("cloud-provider", self.provider))

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::cloud::{CONTROLLER_TEMPLATE, Cloud};
-use super::control_plane::{obstacle, pod_with_login, run_as, template};
+use super::control_plane::{log_owner, obstacle, pod_with_login, run_as, template};
 use super::controller_manager::{cloud_network_flags, cluster_flags, log_level, login_flags, mounts, tuning_flags};
 use super::{Account, Context, Workload};
 use crate::plan::Resource;
@@ -14,14 +14,14 @@ const NAME: &str = "cloud-controller-manager";
 /// Whether this master runs it, and so needs its addons.
 pub fn runs(cx: &Context) -> bool {
     // What fails here is reported by `resources`.
-    Cloud::of(cx).is_ok_and(|cloud| cloud.provider == CloudProvider::External)
+    Cloud::of(cx).is_ok_and(|cloud| cloud.wants_gce_controller())
         && matches!(obstacle(cx, CONTROLLER_TEMPLATE), Ok(None))
 }
 
 pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let (settings, release) = (cx.settings, cx.release);
     let cloud = Cloud::of(cx)?;
-    if cloud.provider != CloudProvider::External {
+    if !cloud.wants_gce_controller() {
         return Ok(Vec::new());
     }
     let args = log_level(cx, if release.since(19) { 4 } else { 2 }).words(&settings[CONTROLLER_MANAGER_TEST_ARGS]);
@@ -46,8 +46,9 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
             .text("cloud-controller-manager_docker_tag", release.image_tag(NAME).replace('+', "-"))
     });
     let log = Some("/var/log/cloud-controller-manager.log".to_owned());
+    let log_owner = log_owner(cx, CLOUD_CONTROLLER_MANAGER_RUNASUSER);
     let env = cx.detector_env();
-    let manager = Workload { name: NAME, program: NAME, args, env, user, log, pod, ..Workload::default() };
+    let manager = Workload { name: NAME, program: NAME, args, env, user, log, log_owner, pod, ..Workload::default() };
     pod_with_login(cx, manager, Account::CLOUD_CONTROLLER_MANAGER)
 }
 

@@ -47,9 +47,13 @@ impl Context<'_> {
         Ok(vec![Resource::Token(account.row(&token)), File::secret(paths::kubeconfig(component), text).into()])
     }
 
+    pub fn log_readers(&self) -> Option<u32> {
+        self.release.since(19).then(|| self.settings[KUBE_POD_LOG_READERS_GROUP]).flatten()
+    }
+
     /// A log file for a process that runs as `writer`, or as root.
     pub fn log_file(&self, path: impl Into<String>, writer: Option<u32>) -> Result<Resource> {
-        let (mode, owner) = match self.settings[KUBE_POD_LOG_READERS_GROUP] {
+        let (mode, owner) = match self.log_readers() {
             Some(gid) => (0o640, Owner { uid: writer.unwrap_or(0), gid }),
             None => {
                 let user = || self.id(LOG_OWNER_USER, |name| self.machine.users.get(name).map(|user| user.uid));

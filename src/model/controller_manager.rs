@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::cloud::Cloud;
-use super::control_plane::{feature_flags, run_as, template};
+use super::control_plane::{feature_flags, log_owner, run_as, template};
 use super::{Account, Context, Flags, Mount, Workload, paths, pv_recycler};
 use crate::plan::{Health, Resource};
 use crate::settings::keys::*;
@@ -47,6 +47,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         env: cx.detector_env(),
         user,
         log: Some("/var/log/kube-controller-manager.log".to_owned()),
+        log_owner: log_owner(cx, KUBE_CONTROLLER_MANAGER_RUNASUSER),
         health: Some(Health { url: format!("https://127.0.0.1:{PORT}/healthz") }),
         pod,
         ..Workload::default()

@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
-use super::control_plane::{obstacle, run_as, template_has};
+use super::control_plane::{log_owner, obstacle, run_as, template_has};
 use super::etcd_tls::Tls;
+use super::service::Identity;
 use super::{Context, Flags, Mount, PodTemplate, Workload, paths};
 use crate::format::template::{Markers, shell_words};
 use crate::plan::{Folder, Health, MANIFEST_FOLDER, Owner, Resource, RunAs};
@@ -49,8 +50,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         return Ok(resources);
     }
     let user = run_as(cx, ETCD_RUNASUSER, ETCD_RUNASGROUP).map(|user| RunAs { groups: Vec::new(), ..user });
-    let owner = user.as_ref().map(|user| Owner { uid: user.uid, gid: user.gid });
-    let owner = owner.or(cx.machine.users.get("etcd").copied()).unwrap_or(Owner::ROOT);
+    let owner = data_owner(cx, user.clone());
     resources.push(Folder { mode: 0o700, owner, owns_contents: true, ..Folder::new(paths::ETCD_DATA) }.into());
     resources.extend(MAIN.workload(cx, tls, user.clone())?.resources(cx)?);
     resources.extend(EVENTS.workload(cx, Tls { clients: false, ..tls }, user)?.resources(cx)?);
@@ -60,6 +60,14 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         resources.extend(Workload { name, program: name, pod, ..Workload::default() }.resources(cx)?);
     }
     Ok(resources)
+}
+
+fn data_owner(cx: &Context, user: Option<RunAs>) -> Owner {
+    let is_service = cx.settings.runs_as_service("etcd");
+    match if is_service { Some(Identity::of(cx, "etcd", user.as_ref()).run_as) } else { user } {
+        Some(RunAs { uid, gid, .. }) => Owner { uid, gid },
+        None => cx.machine.users.get("etcd").copied().unwrap_or(Owner::ROOT),
+    }
 }
 
 impl Instance {
@@ -140,6 +148,7 @@ impl Instance {
             args,
             user,
             log: Some(format!("/var/log/{name}.log")),
+            log_owner: log_owner(cx, ETCD_RUNASUSER),
             health: Some(Health { url: format!("http://{health_host}:{health_port}/health") }),
             pod: PodTemplate {
                 name: TEMPLATE,

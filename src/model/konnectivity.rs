@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::control_plane::{obstacle, run_as, template_has};
+use super::control_plane::{log_owner, obstacle, run_as, template_has};
 use super::{Account, Context, Flags, PodTemplate, Workload, paths};
 use crate::format::template::Markers;
 use crate::plan::{Folder, Owner, Resource, RunAs};
@@ -128,8 +128,10 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         .syntax("liveness_probe_initial_delay", 30);
     let pod = PodTemplate { name: TEMPLATE, markers, ..PodTemplate::default() };
     let log = Some(LOG.to_owned());
-    resources
-        .extend(Workload { name: NAME, program: NAME, args, user, log, pod, ..Workload::default() }.resources(cx)?);
+    let log_owner = log_owner(cx, KONNECTIVITY_SERVER_RUNASUSER);
+    resources.extend(
+        Workload { name: NAME, program: NAME, args, user, log, log_owner, pod, ..Workload::default() }.resources(cx)?,
+    );
     Ok(resources)
 }
 

@@ -12,7 +12,12 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     if settings.is_set(KUBE_BEARER_TOKEN) {
         resources.extend(cx.login("local-admin", Account::ADMIN)?);
     }
-    resources.extend(cx.login("kube-bootstrap", Account::BOOTSTRAP)?);
+    // The cluster stage always logs in with this token. Scripts that use the insecure port need no kubeconfig for it.
+    if settings[ENABLE_APISERVER_INSECURE_PORT] && !settings.is_set(KUBE_BOOTSTRAP_TOKEN) {
+        resources.push(Resource::Token(Account::BOOTSTRAP.row(&cx.token(Account::BOOTSTRAP))));
+    } else {
+        resources.extend(cx.login("kube-bootstrap", Account::BOOTSTRAP)?);
+    }
     for account in Account::ALL {
         resources.extend(account.given_token(settings).map(|token| Resource::Token(account.row(token))));
     }

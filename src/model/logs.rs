@@ -44,7 +44,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     if cx.release.since(24) && settings[SET_JOURNALD_CONFIGURATION] {
         resources.extend(journal_limits());
     }
-    if let Some(gid) = settings[KUBE_POD_LOG_READERS_GROUP] {
+    if let Some(gid) = cx.log_readers() {
         // With the setgid bit, what the kubelet creates there inherits the group.
         let owner = Owner { uid: 0, gid };
         resources.push(Folder { mode: 0o2755, owner, owns_contents: true, ..Folder::new("/var/log/pods") }.into());

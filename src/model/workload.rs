@@ -19,6 +19,8 @@ pub struct Workload {
     /// `None` for root.
     pub user: Option<RunAs>,
     pub log: Option<String>,
+    /// Owns the log of a pod that runs as root, in place of `LOG_OWNER_USER`.
+    pub log_owner: Option<u32>,
     pub oom_score: Option<i32>,
     /// See [`crate::plan::Health`].
     pub health: Option<crate::plan::Health>,
@@ -56,7 +58,7 @@ impl Workload {
             return Ok(vec![Resource::Note(format!("{} is off: the release has no template for it", self.name))]);
         };
         // Older templates have no place for a user, so the pod itself says who writes the log.
-        let writer = pod::user(&pod.manifest);
+        let writer = pod::user(&pod.manifest).or(self.log_owner);
         let log = self.log.as_ref().map(|path| cx.log_file(path, writer)).transpose()?;
         Ok(log.into_iter().chain([pod.into()]).collect())
     }

@@ -87,7 +87,7 @@ fn image_policy(cx: &Context, server: &mut Server) -> Result<Value> {
         cx.settings.fault(key.name, "is missing, and ADMISSION_CONTROL names ImagePolicyWebhook", "give it a value")
     })?;
     let cluster = json!({"server": url, "certificate-authority": SYSTEM_AUTHORITIES});
-    server.add(webhook::config(IMAGE_REVIEW, "image-review", cluster)?);
+    webhook::config(cx, server, IMAGE_REVIEW, "image-review", cluster)?;
     let policy = json!({
         "kubeConfigFile": IMAGE_REVIEW,
         "allowTTL": 30,

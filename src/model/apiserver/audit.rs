@@ -69,10 +69,13 @@ pub fn add(cx: &Context, server: &mut Server) -> Result<()> {
         });
     }
     if settings[ADVANCED_AUDIT_BACKEND].contains("webhook") {
-        server.add(match settings[GCP_AUDIT_URL].as_deref() {
-            Some(url) => webhook::config(WEBHOOK, "audit", json!({"server": url}))?.into(),
-            None => Resource::Warning(format!("GCP_AUDIT_URL is unset, so the API server needs a {WEBHOOK} of yours")),
-        });
+        if let Some(url) = settings[GCP_AUDIT_URL].as_deref() {
+            webhook::config(cx, server, WEBHOOK, "audit", json!({"server": url}))?;
+        } else {
+            server.add(Resource::Warning(format!(
+                "GCP_AUDIT_URL is unset, so the API server needs a {WEBHOOK} of yours"
+            )));
+        }
         server.mounts.push(Mount::new("auditwebhookconfigmount", WEBHOOK).of_type("FileOrCreate"));
         server
             .flags(|flags| tune(settings, flags.set("audit-webhook-config-file", WEBHOOK), "webhook", WEBHOOK_TUNING));

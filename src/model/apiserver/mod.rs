@@ -10,13 +10,15 @@ mod encryption;
 mod serving;
 mod sizing;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod webhook;
 
 use anyhow::Result;
 use serde_json::json;
 
 use super::cloud::Cloud;
-use super::control_plane::{feature_flags, run_as, template};
+use super::control_plane::{feature_flags, log_owner, run_as, template};
 use super::{Context, Flags, Mount, PodTemplate, Workload};
 use crate::plan::{Health, Log, Resource, RunAs};
 use crate::settings::Refused;
@@ -82,6 +84,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         args,
         env: env(cx),
         log: Some("/var/log/kube-apiserver.log".to_owned()),
+        log_owner: log_owner(cx, KUBE_API_SERVER_RUNASUSER),
         health: Some(Health { url: format!("https://{}/readyz", std::net::SocketAddr::new(health_ip, PORT)) }),
         pod: pod(cx, user.as_ref(), mounts)?.with_markers(|markers| markers.text("healthcheck_ip", health_ip)),
         user,

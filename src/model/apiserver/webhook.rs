@@ -6,24 +6,36 @@ use serde_json::{Value, json};
 use super::{NAME, Server};
 use crate::format::yaml;
 use crate::model::{Context, Mount};
-use crate::plan::File;
+use crate::plan::{File, Resource};
+use crate::settings::keys::*;
 
-/// A kubeconfig for the webhook that `cluster` describes. The API server calls it as the machine's service account.
-pub fn config(path: &str, purpose: &str, cluster: Value) -> Result<File> {
+/// Writes a kubeconfig for the webhook that `cluster` describes.
+pub fn config(cx: &Context, server: &mut Server, path: &str, purpose: &str, cluster: Value) -> Result<()> {
+    // The scripts still name the provider, which only a vendor's own build of these releases may have.
+    let provider_is_gone = cx.release.since(26);
+    let logs_in = cx.settings[GCP_WEBHOOK_LOGIN].unwrap_or(!provider_is_gone || cx.release.bundle.is_some());
+    if logs_in && provider_is_gone && !cx.settings.is_set(GCP_WEBHOOK_LOGIN) {
+        server.add(Resource::Warning(format!(
+            "{path} names the gcp auth provider, as the boot script's does, and from 1.26 a stock API server \
+             does not start with it; set GCP_WEBHOOK_LOGIN to false"
+        )));
+    }
+    let user = if logs_in { json!({"auth-provider": {"name": "gcp"}}) } else { json!({}) };
     let name = format!("gcp-{purpose}-server");
     let config = json!({
         "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": NAME, "user": {"auth-provider": {"name": "gcp"}}}],
+        "users": [{"name": NAME, "user": user}],
         "contexts": [{"name": "webhook", "context": {"cluster": name, "user": NAME}}],
         "current-context": "webhook",
     });
     // A URL may hold a password.
-    Ok(File::secret(path, yaml::write(&config)?))
+    server.add(File::secret(path, yaml::write(&config)?));
+    Ok(())
 }
 
 /// The file and mount of an authentication or authorization webhook.
 pub fn add(cx: &Context, server: &mut Server, purpose: &str, url: &str, [volume, path]: [&str; 2]) -> Result<()> {
-    server.add(config(path, purpose, json!({"server": url}))?);
+    config(cx, server, path, purpose, json!({"server": url}))?;
     let mount = Mount::new(volume, path);
     server.mounts.push(if cx.release.since(21) {
         mount.of_type("File")

@@ -48,7 +48,7 @@ keys! { "Cluster":
     /// The name of this machine's etcd member. By default the short host name.
     ETCD_HOSTNAME: Option<Word>;
     /// The group that may read log files and pod logs.
-    KUBE_POD_LOG_READERS_GROUP: Option<u32>;
+    KUBE_POD_LOG_READERS_GROUP: Option<u32>, releases("1.19 and later");
     /// The owner of log files whose writer has no user of its own, by name or number.
     LOG_OWNER_USER: UserName = "root";
     /// The group of log files, by name or number, unless `KUBE_POD_LOG_READERS_GROUP` is set.

@@ -1,5 +1,8 @@
 //! What the components of a master have in common.
 
+#[cfg(test)]
+pub mod tests;
+
 use anyhow::Result;
 use serde_json::json;
 
@@ -10,7 +13,7 @@ use crate::settings::Key;
 use crate::settings::keys::*;
 
 /// The built-in template of the API server, the controller manager and the scheduler.
-const BUILT_IN: &str = include_str!("templates/control-plane.json");
+const BUILT_IN: &str = include_str!("../templates/control-plane.json");
 
 /// Where templates leave room for optional mounts. They stay empty, because a [`Mount`] is added after parsing.
 const MOUNT_MARKERS: &[[&str; 2]] = &[
@@ -35,6 +38,11 @@ pub fn run_as(cx: &Context, user: Key<Option<u32>>, group: Key<Option<u32>>) -> 
     let whole = cx.release.since(19) && settings.is_set(user) && settings.is_set(group);
     let (uid, gid) = whole.then(|| settings[user].zip(settings[group]))??;
     Some(RunAs { uid, gid, groups: Vec::from_iter(settings[KUBE_PKI_READERS_GROUP]) })
+}
+
+/// From 1.21 a component's log goes to its user id, or to root, even where that id does not count for its pod.
+pub fn log_owner(cx: &Context, user: Key<Option<u32>>) -> Option<u32> {
+    cx.release.since(21).then(|| cx.settings[user].unwrap_or(0))
 }
 
 /// Whether the release has this template, and it holds `text`. The two upstream projects changed their templates
