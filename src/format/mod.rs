@@ -4,6 +4,7 @@ pub mod checksum;
 pub mod credentials;
 pub mod kubeconfig;
 pub mod mountinfo;
+pub mod strategic_merge;
 pub mod template;
 pub mod unit;
 pub mod yaml;

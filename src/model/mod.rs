@@ -8,6 +8,7 @@ mod flags;
 mod machine;
 mod mount;
 pub mod network;
+pub mod patches;
 pub mod paths;
 pub mod pod;
 mod release;

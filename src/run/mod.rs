@@ -9,6 +9,7 @@ pub mod init;
 pub mod install;
 mod lock;
 pub mod network;
+mod patches;
 mod programs;
 mod prove;
 mod recover;

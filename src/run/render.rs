@@ -9,6 +9,7 @@ use crate::apply::State;
 use crate::format::credentials::{self as table, Row};
 use crate::host::Root;
 use crate::model::credentials::{self, Existing, Record};
+use crate::model::patches::Patches;
 use crate::model::{self, Context, Machine, Release, Tokens, paths};
 use crate::plan::{Desired, Resource};
 use crate::settings::Settings;
@@ -60,6 +61,7 @@ pub fn render(inputs: &Inputs, state: &mut State) -> Result<Rendered> {
     }
     let cx = inputs.context(&tokens);
     let mut resources = model::resources(&cx)?;
+    Patches::read(settings, super::patches::files(root)?).apply(&cx, &mut resources)?;
     let mut credentials = None;
     if settings.is_master() {
         credentials = Some(credentials::add_files(&cx, &mut resources, existing, &state.ledger)?);

@@ -5,9 +5,10 @@ use serde::Serialize;
 
 use super::Options;
 use crate::model::credentials::{self, Existing};
+use crate::model::patches::Patches;
 use crate::model::{self, Context, Machine, Release, Tokens};
 use crate::plan::{Desired, Ledger, Resource};
-use crate::settings::keys::KUBE_VERSION;
+use crate::settings::keys::{KUBE_MANIFESTS_TAR_URL, KUBE_VERSION};
 use crate::settings::{Fault, KUBE_ENV, Phase, Refused, Settings, Snapshot, Version};
 
 const SKIPPED: &str = "the release checks were skipped, since KUBE_VERSION is not set";
@@ -39,8 +40,10 @@ fn of(snapshot: &Snapshot, phase: Option<Phase>) -> Validation {
         Err(Refused(faults)) => return Validation { faults, ..Validation::default() },
     };
     let mut validation = Validation { phase: Some(settings.phase), faults, ..Validation::default() };
+    let mut patches = Patches::read(&settings, Vec::new());
+    validation.faults.append(&mut patches.faults);
     match &settings[KUBE_VERSION] {
-        Some(version) => validation.render(&settings, version),
+        Some(version) => validation.render(&settings, version, &patches),
         None => validation.notes.push(SKIPPED.to_owned()),
     }
     validation
@@ -48,12 +51,20 @@ fn of(snapshot: &Snapshot, phase: Option<Phase>) -> Validation {
 
 impl Validation {
     /// Components refuse settings too, so they are run for a plain machine with the built-in templates.
-    fn render(&mut self, settings: &Settings, version: &Version) {
+    fn render(&mut self, settings: &Settings, version: &Version, patches: &Patches) {
         self.release = Some(version.to_string());
         let release = Release { version: version.clone(), image_tags: [].into(), bundle: None };
         let (machine, tokens) = (Machine::default(), Tokens::default());
         let cx = Context { settings, machine: &machine, release: &release, tokens: &tokens, extra_addons: None };
-        match resources(&cx).and_then(|resources| Desired::assemble(resources, "")) {
+        let mut resources = match resources(&cx) {
+            Ok(resources) => resources,
+            Err(error) => return self.add_refusal(error),
+        };
+        // The machine will patch the release's own templates, which may have what the built-in ones lack.
+        let is_certain = !settings.is_set(KUBE_MANIFESTS_TAR_URL);
+        let faults = patches.try_on(&cx, &mut resources).into_iter().filter(|fault| is_certain || fault.is_error());
+        self.faults.extend(faults.map(|fault| if is_certain { fault } else { fault.warning() }));
+        match Desired::assemble(resources, "") {
             Ok(desired) => self.faults.extend(desired.warnings.iter().map(|text| unplaced(text).warning())),
             Err(error) => self.add_refusal(error),
         }

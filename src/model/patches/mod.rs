@@ -1,0 +1,127 @@
+//! Users' patches, with kubeadm's file names and types. They apply after all else.
+
+mod file;
+mod pod;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use file::{COREDNS, KUBELET, Patch};
+use serde_json::Value;
+
+use super::Context;
+use crate::format::yaml;
+use crate::plan::{File, Resource};
+use crate::settings::{Fault, Refused, Settings};
+
+pub const FOLDER: &str = "/etc/configure-helper/patches";
+const ATTRIBUTE: &str = "kube-patches";
+const COREDNS_FILE: &str = "/etc/kubernetes/addons/0-dns/coredns/coredns.yaml";
+const MAX_STEPS: usize = 1000;
+
+/// The kubelet's unit and health check are made from these before patches apply.
+const KUBELET_FIXED: [&str; 4] =
+    ["/healthzPort", "/healthzBindAddress", "/oomScoreAdj", "/featureGates/SystemdWatchdog"];
+
+#[derive(Default)]
+pub struct Patches {
+    patches: Vec<Patch>,
+    /// Errors for the files that cannot be read, and warnings for those that are no patch.
+    pub faults: Vec<Fault>,
+}
+
+impl Patches {
+    /// Those of the attribute, and `files` by their path within [`FOLDER`].
+    pub fn read(settings: &Settings, files: Vec<(String, Vec<u8>)>) -> Self {
+        let mut this = Self::default();
+        let pairs = settings.attribute(ATTRIBUTE).map(yaml::read_pairs).transpose().unwrap_or_else(|error| {
+            let remedy = "write each file's name, then `: |`, then its text indented beneath";
+            this.faults.push(Fault { line: error.line, ..Fault::in_attribute(ATTRIBUTE, error.cause, remedy) });
+            None
+        });
+        let given = pairs.into_iter().flatten().map(|pair| {
+            let place = Fault { line: Some(pair.line), key: Some(pair.key.clone()), ..place(ATTRIBUTE) };
+            Patch::read(pair.key, pair.value.as_bytes(), place)
+        });
+        let local =
+            files.iter().map(|(name, bytes)| Patch::read(name.clone(), bytes, place(&format!("{FOLDER}/{name}"))));
+        for patch in given.chain(local) {
+            patch.map_or_else(|fault| this.faults.push(fault), |patch| this.patches.push(patch));
+        }
+        // The sort is stable, so under one name the machine's own patch has the last word.
+        this.patches.sort_by(|a, b| a.name.split('/').cmp(b.name.split('/')));
+        if this.patches.iter().map(Patch::steps).sum::<usize>() > MAX_STEPS {
+            let cause = format!("the patches have more than the limit of {MAX_STEPS} documents and operations");
+            this.faults.push(Fault::in_attribute(ATTRIBUTE, cause, "join some of them"));
+            this.patches.clear();
+        }
+        this
+    }
+
+    /// Refuses with every patch that cannot be read or does not apply.
+    pub fn apply(self, cx: &Context, resources: &mut Vec<Resource>) -> Result<(), Refused> {
+        let faults = [self.try_on(cx, resources), self.faults].concat();
+        if faults.iter().any(Fault::is_error) {
+            return Err(Refused(faults));
+        }
+        resources.extend(faults.iter().map(|fault| Resource::Warning(fault.to_string())));
+        Ok(())
+    }
+
+    /// Applies those that fit. Returns an error for each that does not, and a warning for each without a target.
+    pub fn try_on(&self, cx: &Context, resources: &mut [Resource]) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        for patch in &self.patches {
+            match apply_one(cx, patch, resources) {
+                Ok(true) => {}
+                Ok(false) => {
+                    let absent = if pod::is_target(patch.target) { "pod" } else { "file" };
+                    let cause = format!("has no effect, since this machine has no {absent} for {}", patch.target);
+                    faults.push(patch.fault(cause, "remove it, unless other machines share it").warning());
+                }
+                Err(error) => faults.push(patch.fault(format!("does not apply: {error:#}"), "correct or remove it")),
+            }
+        }
+        faults
+    }
+}
+
+fn place(attribute: &str) -> Fault {
+    Fault::in_attribute(attribute, "", "")
+}
+
+/// Whether the machine has the patch's target.
+fn apply_one(cx: &Context, patch: &Patch, resources: &mut [Resource]) -> Result<bool> {
+    let (path, kind) = match patch.target {
+        KUBELET => (cx.home("kubelet-config.yaml"), "KubeletConfiguration"),
+        COREDNS => (COREDNS_FILE.to_owned(), "Deployment"),
+        _ => return pod::apply(patch, resources),
+    };
+    let file = resources.iter_mut().find_map(|resource| match resource {
+        Resource::File(file) if file.path == path => Some(file),
+        _ => None,
+    });
+    file.map_or(Ok(false), |file| apply_to_file(patch, file, kind).map(|()| true))
+}
+
+fn apply_to_file(patch: &Patch, file: &mut File, kind: &str) -> Result<()> {
+    let mut documents = yaml::read_documents(&String::from_utf8_lossy(&file.content)).context(file.path.clone())?;
+    let Some(document) = documents.iter_mut().find(|document| document["kind"] == kind) else {
+        bail!("{} holds no {kind}", file.path);
+    };
+    let before = document.clone();
+    patch.apply(document, |_| {})?;
+    keeps(&before, document, &["/apiVersion", "/kind", "/metadata/name"])?;
+    if patch.target == KUBELET {
+        keeps(&before, document, &KUBELET_FIXED).context("set this one in kubelet-config")?;
+    } else {
+        pod::check_spec(&document["spec"]["template"]["spec"])?;
+    }
+    file.content = yaml::write_documents(&documents)?.into();
+    Ok(())
+}
+
+fn keeps(before: &Value, after: &Value, pointers: &[&str]) -> Result<()> {
+    for pointer in pointers {
+        ensure!(before.pointer(pointer) == after.pointer(pointer), "a patch cannot change {pointer}");
+    }
+    Ok(())
+}
