@@ -104,7 +104,13 @@ fn gce_conf(cx: &Context, provider: CloudProvider) -> Option<String> {
     let own_tokens = settings.is_set(TOKEN_URL) && settings.is_set(TOKEN_BODY);
     let options = [
         lines("token-url", own_tokens.then(|| &settings[TOKEN_URL]).into_iter().flatten()),
-        lines("token-body", own_tokens.then(|| &settings[TOKEN_BODY]).into_iter().flatten()),
+        // This key alone holds its value with the file's own quoting.
+        own_tokens
+            .then(|| &settings[TOKEN_BODY])
+            .into_iter()
+            .flatten()
+            .map(|body| format!("token-body = {body}\n"))
+            .collect(),
         lines("container-api-endpoint", &settings[CONTAINER_API_ENDPOINT]),
         lines("project-id", &settings[PROJECT_ID]),
         lines("network-project-id", &settings[NETWORK_PROJECT_ID]),
@@ -127,7 +133,14 @@ fn node_lines(settings: &Settings) -> String {
     lines("node-instance-prefix", [prefix]) + &lines("node-tags", tags)
 }
 
-/// Values go in as they are: kube-env holds them with the file's own quoting.
 fn lines(option: &str, values: impl IntoIterator<Item = impl Display>) -> String {
-    values.into_iter().map(|value| format!("{option} = {value}\n")).collect()
+    values.into_iter().map(|value| format!("{option} = {}\n", quoted(value.to_string()))).collect()
+}
+
+/// Outside quotes, the file's reader ends a value at `;` or `#`, and takes `"` and `\` for syntax.
+fn quoted(value: String) -> String {
+    match value.contains([';', '#', '"', '\\']) {
+        true => format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"")),
+        false => value,
+    }
 }

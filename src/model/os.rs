@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Context, paths};
 use crate::format::template::shell_word;
 use crate::plan::{File, Resource, Sysctl};
-use crate::settings::keys::*;
+use crate::settings::keys::{self, *};
 use crate::settings::{KUBE_ENV, KUBE_MASTER_CERTS};
 
 /// Each pod takes a few watches, and the usual limits run out.
@@ -65,7 +65,8 @@ fn for_scripts(cx: &Context, attribute: &str) -> Result<File> {
     let mut text = String::new();
     for (name, entry) in cx.settings.entries() {
         if entry.attribute == attribute && is_variable(name) {
-            text += &format!("readonly {name}={}\n", shell_word(&entry.text.replace('\0', ""))?);
+            let value = keys::find(name).map_or_else(|| entry.text.clone(), |spec| spec.tidy(&entry.text));
+            text += &format!("readonly {name}={}\n", shell_word(&value.replace('\0', ""))?);
         }
     }
     Ok(File::secret(cx.home(attribute), text))

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::marker::PhantomData;
 
 use super::Settings;
-use super::value::{Invalid, Value};
+use super::value::{Encoded, Invalid, List, Pem, Text, Value};
 
 /// The name of a key whose value is a `T`; index [`Settings`] with it.
 pub struct Key<T> {
@@ -97,6 +97,16 @@ impl Spec {
 
     pub const fn obsolete(self, replacement: &'static str) -> Self {
         Self { status: Status::Obsolete(replacement), ..self }
+    }
+
+    /// A value as kube-up would spell it, which is the only spelling that a shell script understands.
+    pub fn tidy(&self, text: &str) -> String {
+        match self.kind {
+            bool::KIND => text.trim().to_ascii_lowercase(),
+            List::<Text>::KIND => text.split(',').map(str::trim).collect::<Vec<_>>().join(","),
+            Pem::KIND | Encoded::KIND => text.split_whitespace().collect(),
+            _ => text.to_owned(),
+        }
     }
 }
 
