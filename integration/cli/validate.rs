@@ -51,7 +51,7 @@ fn a_bad_node_label_is_refused_before_anything_changes() {
     let machine = Scratch::node();
     machine.apply();
     let before = machine.tree();
-    machine.set("KUBE_PROXY_TOKEN", "new").set("KUBELET_ARGS", "--node-labels=team=a/b");
+    machine.set("KUBEPROXY_TEST_ARGS", "--v=4").set("KUBELET_ARGS", "--node-labels=team=a/b");
     machine.run(&[]).is_refused().says("\"team=a/b\" has a value").says("letters, digits and -._");
     machine.tree().assert_untouched_since(&before);
 }

@@ -130,6 +130,13 @@ impl Scratch {
         self.run(&[]).succeeds()
     }
 
+    /// Applies the metadata, and returns the pods that the run says it restarts.
+    #[track_caller]
+    pub fn apply_and_list_restarts(&self) -> Vec<String> {
+        let pod = |line: &str| Some(line.split_once("restarted pod ")?.1.split(' ').next()?.to_owned());
+        self.apply().output().lines().filter_map(pod).collect()
+    }
+
     /// Where the test finds a path of the machine.
     pub fn path(&self, path: &str) -> PathBuf {
         self.root().join(path.trim_start_matches('/'))
@@ -151,6 +158,12 @@ impl Scratch {
     #[track_caller]
     pub fn document(&self, path: &str) -> serde_json::Value {
         configure_helper::format::yaml::read_documents(&self.read(path)).unwrap().remove(0)
+    }
+
+    /// The manifest of a static pod of the built-in templates.
+    #[track_caller]
+    pub fn pod(&self, name: &str) -> serde_json::Value {
+        self.document(&format!("/etc/kubernetes/manifests/{name}.manifest"))
     }
 
     pub fn tree(&self) -> Tree {

@@ -1,0 +1,102 @@
+//! Metadata as people really save it gives the same machine.
+
+use configure_helper::settings::keys;
+
+use crate::support::{BASIC_AUTH, KNOWN_TOKENS, Scratch};
+
+type Rewrite = fn(&str) -> Vec<u8>;
+
+fn windows(text: &str) -> String {
+    format!("\u{feff}{}", text.replace('\n', "\r\n"))
+}
+
+const ENCODINGS: &[(&str, Rewrite)] = &[
+    ("CRLF", |text| text.replace('\n', "\r\n").into()),
+    ("a byte order mark", |text| format!("\u{feff}{text}").into()),
+    ("UTF-16 LE", |text| windows(text).encode_utf16().flat_map(u16::to_le_bytes).collect()),
+    ("UTF-16 BE", |text| windows(text).encode_utf16().flat_map(u16::to_be_bytes).collect()),
+];
+
+const SPELLINGS: &[(&str, Rewrite)] = &[
+    ("comments", |text| format!("# Ours\n\n{}", text.replace('\n', "  # why\n\n")).into()),
+    ("document marks", |text| format!("---\n{text}...\n").into()),
+    ("no final newline", |text| text.trim_end().into()),
+    ("bare switches", |text| text.replace("'true'", "true").replace("'false'", "False").into()),
+    ("capital switches", |text| text.replace("'true'", "'TRUE'").replace("'false'", "'FALSE'").into()),
+    ("empty values", |text| text.replace(": \"\"", ":").into()),
+    ("spaces in lists", |text| text.replace(",ServiceAccount,", " , ServiceAccount, ").into()),
+    ("wrapped base64", |text| text.split_inclusive('\n').map(wrap).collect::<String>().into()),
+];
+
+fn wrap(line: &str) -> String {
+    let Some((key, value)) = line.split_once(": ").filter(|(key, _)| keys::find(key).unwrap().kind == "base64 PEM")
+    else {
+        return line.to_owned();
+    };
+    let lines = value.trim().trim_matches('\'').as_bytes().chunks(64).map(String::from_utf8_lossy);
+    lines.fold(format!("{key}: |\n"), |text, line| text + "  " + &line + "\n")
+}
+
+fn assert_same_machine(attributes: &[&str], rewrites: &[(&str, Rewrite)]) {
+    let machine = Scratch::master();
+    machine.set("FEATURE_GATES", "").apply();
+    let (before, clean) = (machine.tree(), Vec::from_iter(attributes.iter().map(|name| machine.attribute(name))));
+    for (case, rewrite) in rewrites {
+        assert_ne!(rewrite(&clean[0]), clean[0].as_bytes(), "{case}");
+        for (name, text) in attributes.iter().zip(&clean) {
+            machine.set_attribute(name, rewrite(text));
+        }
+        machine.apply();
+        let mut touched = machine.tree().touched_since(&before);
+        // The record of the last good settings holds the attributes as they were saved.
+        touched.retain(|path| !path.ends_with("/last-good.json"));
+        assert_eq!(touched, [""; 0], "{case}");
+    }
+}
+
+#[test]
+fn any_encoding_gives_the_same_machine() {
+    assert_same_machine(&["kube-env", "kube-master-certs", "kubelet-config"], ENCODINGS);
+}
+
+#[test]
+fn any_spelling_gives_the_same_machine() {
+    assert_same_machine(&["kube-env", "kube-master-certs"], SPELLINGS);
+}
+
+fn with_lines(machine: &Scratch, lines: &str) {
+    machine.set_attribute("kube-env", machine.attribute("kube-env") + lines);
+}
+
+#[test]
+fn a_password_that_looks_like_a_number_or_a_switch_stays_text() {
+    let machine = Scratch::master();
+    for password in ["0123", "1e3", "no", "null", "~", "0x1F", "True"] {
+        with_lines(machine.unset("KUBE_PASSWORD"), &format!("KUBE_PASSWORD: {password}\n"));
+        machine.apply();
+        assert_eq!(machine.secrets_of(BASIC_AUTH, "admin"), [password]);
+    }
+}
+
+#[test]
+fn the_last_of_two_values_wins_and_is_reported() {
+    let machine = Scratch::master();
+    with_lines(&machine, "KUBE_BEARER_TOKEN: second\n");
+    machine.apply().says("KUBE_BEARER_TOKEN: is also set at kube-env:");
+    assert_eq!(machine.secrets_of(KNOWN_TOKENS, "admin"), ["second"]);
+}
+
+#[test]
+fn what_is_ambiguous_is_refused_with_its_cause() {
+    let cases: [(Rewrite, &str); 4] = [
+        (|text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(), "save it as UTF-8"),
+        (|text| [text.as_bytes(), b"KUBE_PASSWORD: caf\xe9\n"].concat(), "save it as UTF-8"),
+        (|text| text.replace(": ", "=").into(), "KEY: 'value'"),
+        (|text| format!("{text}---\nKUBE_USER: other\n").into(), "not a flat YAML map"),
+    ];
+    for (rewrite, cause) in cases {
+        let machine = Scratch::node();
+        machine.set_attribute("kube-env", rewrite(&machine.attribute("kube-env"))).run(&[]).is_refused().says(cause);
+        assert!(machine.tree().0.is_empty());
+    }
+}

@@ -1,0 +1,86 @@
+//! A secret reaches no output, and no file that every user can read.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use configure_helper::settings::keys;
+
+use crate::support::{KNOWN_TOKENS, Scratch};
+
+const MARKER: &str = "PlantedSecret";
+const COMMANDS: [&[&str]; 5] = [&["validate"], &["validate", "--json"], &["plan"], &["plan", "--json"], &[]];
+
+fn outputs(machine: &Scratch) -> String {
+    COMMANDS.map(|command| machine.run(command).output()).concat()
+}
+
+/// A piece of each private key, as metadata has it and as its file has it.
+fn key_pieces(machine: &Scratch) -> Vec<String> {
+    let metadata = machine.attribute("kube-env") + &machine.attribute("kube-master-certs");
+    let names = metadata.lines().filter_map(|line| line.split(':').next()).filter(|name| name.ends_with("_KEY"));
+    let pieces = |encoded: String| {
+        let pem = String::from_utf8(BASE64_STANDARD.decode(&encoded).unwrap()).unwrap();
+        [encoded[120..160].to_owned(), pem.lines().nth(2).unwrap().to_owned()]
+    };
+    names.map(|name| machine.get(name)).flat_map(pieces).collect()
+}
+
+#[test]
+fn no_secret_is_shown_or_left_readable() {
+    for machine in [Scratch::master(), Scratch::node()] {
+        machine.set("KUBERNETES_REGISTRY_PULL_THROUGH_HOST", "https://mirror.example.com");
+        machine.set("ENABLE_NODE_PROBLEM_DETECTOR", "standalone").set("EXTRA_STATIC_AUTH_COMPONENTS", "backup");
+        let mut secrets = [vec![MARKER.to_owned()], key_pieces(&machine)].concat();
+        let mut shown = String::new();
+        for round in 0..2 {
+            for spec in keys::all().filter(|spec| spec.kind == "secret") {
+                machine.set(spec.name, &format!("{MARKER}{round}{}", spec.name));
+            }
+            shown += &outputs(&machine);
+            machine.apply();
+        }
+        if machine.path(KNOWN_TOKENS).exists() {
+            secrets.extend(machine.rows(KNOWN_TOKENS).into_iter().map(|row| row.secret));
+        }
+        // An old version of a file, or a damaged one, is as secret as the new.
+        let tree = machine.tree();
+        let holds_one = |content: &[u8]| secrets.iter().any(|secret| String::from_utf8_lossy(content).contains(secret));
+        for (path, _) in tree.files().filter(|(_, content)| holds_one(content)) {
+            assert_eq!(tree.0[path].mode & 0o007, 0, "{path}");
+            machine.write(path, format!("{}{MARKER},\"\n", machine.read(path)));
+        }
+        shown += &outputs(&machine);
+        let leak = shown.lines().find(|line| holds_one(line.as_bytes()));
+        assert_eq!(leak, None);
+    }
+}
+
+#[test]
+fn a_secret_that_is_refused_is_not_quoted() {
+    let machine = Scratch::master();
+    let names = || keys::all().filter(|spec| spec.secret).map(|spec| spec.name);
+    for name in names() {
+        machine.set(name, &format!("{MARKER}\u{7}!"));
+    }
+    machine.run(&[]).is_refused().says("KUBE_PASSWORD").says("CA_KEY");
+    assert_eq!(outputs(&machine).lines().find(|line| line.contains(MARKER)), None);
+}
+
+#[test]
+fn a_malformed_line_is_named_by_its_number_and_not_quoted() {
+    let machine = Scratch::node();
+    let clean = machine.attribute("kube-env");
+    for line in [
+        "KUBE_PASSWORD: 'it's@'",
+        "KUBE_PASSWORD: \"\\q@\"",
+        "KUBE_PASSWORD: *@",
+        "KUBE_PASSWORD: [@]",
+        "KUBE_PASSWORD: @: more",
+        "KUBE_PASSWORD=@: more",
+        "KUBE_PASSWORD @",
+        "KUBE_PASWORD: @",
+    ] {
+        machine.set_attribute("kube-env", format!("{clean}{}\n", line.replace('@', MARKER)));
+        let shown = outputs(&machine);
+        assert!(!shown.contains(MARKER), "{line}: {shown}");
+        assert!(shown.contains(&format!("kube-env:{}", clean.lines().count() + 1)), "{line}: {shown}");
+    }
+}
