@@ -37,9 +37,9 @@ impl Konnectivity {
         let all = release.before(21) && settings[ENABLE_EGRESS_VIA_KONNECTIVITY_SERVICE];
         let [prepared, used, runs] = [PREPARE_KONNECTIVITY_SERVICE, EGRESS_VIA_KONNECTIVITY, RUN_KONNECTIVITY_PODS]
             .map(|key| all || release.since(19) && settings[key]);
-        if (used || runs) && !prepared {
-            let cause = "is off, and both the konnectivity server and the calls through it need it";
-            let remedy = "set it to true, or switch off EGRESS_VIA_KONNECTIVITY and RUN_KONNECTIVITY_PODS";
+        if used && !prepared {
+            let cause = "is off, and the API server cannot call through konnectivity without it";
+            let remedy = "set it to true, or switch off EGRESS_VIA_KONNECTIVITY";
             return Err(settings.fault(PREPARE_KONNECTIVITY_SERVICE.name, cause, remedy).into());
         }
         let obstacle = if runs { obstacle(cx, TEMPLATE)? } else { None };
@@ -49,7 +49,7 @@ impl Konnectivity {
             false => (settings[KONNECTIVITY_SERVICE_PROXY_PROTOCOL_MODE], FOLDER),
         };
         let over_tcp = mode == KonnectivityMode::HttpConnect && release.since(23);
-        if prepared && over_tcp && !settings.is_set(KONNECTIVITY_SERVER_CA_CERT) {
+        if (used || runs) && over_tcp && !settings.is_set(KONNECTIVITY_SERVER_CA_CERT) {
             let cause = "is missing, and konnectivity needs it for http-connect";
             return Err(settings.fault(KONNECTIVITY_SERVER_CA_CERT.name, cause, "give it a value, or use grpc").into());
         }
@@ -61,8 +61,8 @@ impl Konnectivity {
         (!self.over_tcp).then(|| format!("{}/{NAME}.socket", self.folder))
     }
 
-    fn has_login(&self) -> bool {
-        self.prepared && self.folder == FOLDER
+    fn checks_agents(&self) -> bool {
+        self.folder == FOLDER
     }
 
     fn args(&self, cx: &Context) -> Flags {
@@ -84,7 +84,7 @@ impl Konnectivity {
             .set("cluster-cert", paths::pki("apiserver.crt"))
             .set("cluster-key", paths::pki("apiserver.key"))
             .set("agent-port", AGENT_PORT)
-            .when(self.has_login(), |args| {
+            .when(self.checks_agents(), |args| {
                 args.set("agent-namespace", for_tokens("kube-system"))
                     .set("agent-service-account", for_tokens("konnectivity-agent"))
                     .set("authentication-audience", for_tokens(Account::KONNECTIVITY.user))
@@ -104,10 +104,14 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     if let Some(obstacle) = konnectivity.obstacle {
         return Ok(vec![Resource::Note(format!("{NAME} is off, and the API server calls nodes directly: {obstacle}"))]);
     }
-    let has_login = konnectivity.has_login() || cx.release.since(19) && cx.settings.is_set(KONNECTIVITY_SERVER_TOKEN);
+    let has_login = konnectivity.prepared && konnectivity.checks_agents()
+        || cx.release.since(19) && cx.settings.is_set(KONNECTIVITY_SERVER_TOKEN);
     let mut resources = if has_login { cx.login(NAME, Account::KONNECTIVITY)? } else { Vec::new() };
     if !konnectivity.runs {
         return Ok(resources);
+    }
+    if !has_login && konnectivity.checks_agents() {
+        resources.push(Resource::Warning(format!("{NAME} has no login; set PREPARE_KONNECTIVITY_SERVICE to true")));
     }
 
     let shares_socket = cx.release.since(22) && cx.settings.is_set(KONNECTIVITY_SERVER_SOCKET_WRITER_GROUP);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Context, paths};
+use super::{Context, apiserver, paths};
 use crate::plan::{Folder, Link, Resource};
 
 const AUTH_ON_DISK: &str = "/mnt/disks/master-pd/srv/kubernetes";
@@ -16,8 +16,11 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     // Whoever can write to a folder on the way to the credentials can replace them.
     let on_the_way =
         ["/etc/srv", "/mnt/disks", paths::MASTER_DISK, "/mnt/disks/master-pd/srv", "/mnt/disks/master-pd/var"];
-    let folders = on_the_way.into_iter().chain([paths::AUTH, SSH_PROXY_ON_DISK]);
+    let folders = on_the_way.into_iter().chain([paths::AUTH]);
     let mut resources: Vec<Resource> = folders.map(|path| Folder::new(path).into()).collect();
+    resources.push(
+        Folder { owner: apiserver::tunnel_owner(cx), owns_contents: true, ..Folder::new(SSH_PROXY_ON_DISK) }.into(),
+    );
     for (path, target) in LINKS {
         if !cx.machine.occupied_links.contains(&path) {
             resources.push(Link { path: path.to_owned(), target: target.to_owned() }.into());

@@ -20,7 +20,7 @@ use serde_json::json;
 use super::cloud::Cloud;
 use super::control_plane::{feature_flags, log_owner, run_as, template};
 use super::{Context, Flags, Mount, PodTemplate, Workload};
-use crate::plan::{Health, Log, Resource, RunAs};
+use crate::plan::{Health, Log, Owner, Resource, RunAs};
 use crate::settings::Refused;
 use crate::settings::keys::*;
 
@@ -121,6 +121,12 @@ fn apis(cx: &Context, server: &mut Server) -> Result<()> {
             })
     });
     Ok(())
+}
+
+/// The owner of the folder in which it keeps the key of its SSH tunnels.
+pub fn tunnel_owner(cx: &Context) -> Owner {
+    let has_tunnels = cx.release.before(22) && cx.settings.is_set(PROXY_SSH_USER);
+    has_tunnels.then(|| user(cx)).flatten().map_or(Owner::ROOT, |RunAs { uid, gid, .. }| Owner { uid, gid })
 }
 
 fn user(cx: &Context) -> Option<RunAs> {

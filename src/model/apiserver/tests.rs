@@ -143,6 +143,13 @@ fn encryption_keys_stay_private_and_a_given_volume_replaces_the_default() {
 }
 
 #[test]
+fn it_owns_the_folder_of_its_tunnel_key_while_it_has_tunnels() {
+    let env =
+        "PROXY_SSH_USER: u\nKUBE_API_SERVER_RUNASUSER: 7\nKUBE_API_SERVER_RUNASGROUP: 7\nKUBE_PKI_READERS_GROUP: 5";
+    assert_eq!(["1.21", "1.22"].map(|version| tunnel_owner(&master(version, env).context()).uid), [7, 0]);
+}
+
+#[test]
 fn the_audit_log_belongs_to_the_pods_or_the_services_user() {
     let ids = "KUBE_API_SERVER_RUNASUSER: 7\nKUBE_API_SERVER_RUNASGROUP: 7\nKUBE_PKI_READERS_GROUP: 5";
     for (env, uid) in [("", 0), (ids, 7), ("SYSTEMD_COMPONENTS: all", 2004)] {
