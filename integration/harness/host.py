@@ -85,7 +85,7 @@ class Host(ABC):
 
         def up() -> bool:
             if not self.running:
-                raise RuntimeError(f"{self.name} did not boot:\n{self._console.read_text(errors='replace')[-3000:]}")
+                raise RuntimeError(f"{self.name} did not boot:\n{self.console()[-3000:]}")
             return self.run("systemctl", "is-active", "basic.target", "dbus.service").stdout.split() == ["active"] * 2
 
         wait_for(f"{self.name} to boot", up, self.boot_timeout, interval=0.2)
@@ -170,6 +170,9 @@ class Host(ABC):
 
     def journal(self, unit: str, lines: int = 60) -> str:
         return self.run("journalctl", "--boot", "--no-pager", "--lines", lines, "--unit", unit).stdout
+
+    def console(self) -> str:
+        return self._console.read_text(errors="replace")
 
     def pids(self, program: str) -> list[int]:
         """The processes, in pods or not, whose first argument is this program."""

@@ -39,6 +39,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Show what apply would do, and change nothing
+    #[command(after_help = "Example:\n  configure-helper plan --metadata-dir ./edited")]
     Plan {
         /// Exit with 3 if anything would change
         #[arg(long)]
@@ -48,10 +49,38 @@ pub enum Command {
         json: bool,
     },
     /// Check the settings alone, without root or a machine; exit with 78 if they have an error
+    #[command(after_help = "Example:\n  configure-helper validate --metadata-dir cluster/master")]
     Validate {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Apply, then apply again at each metadata change
+    #[command(after_help = "Example:\n  systemctl enable --now configure-helper-watch")]
+    Watch {
+        /// How often to repair drift while the metadata stays the same
+        #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+        interval: Duration,
+    },
+    /// Show the last run, drift, services and certificates; exit with 1 unless all is well
+    #[command(after_help = "Example:\n  configure-helper status --json | jq .problems")]
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Replace generated tokens, without locking their holders out
+    #[command(after_help = "Example:\n  configure-helper rotate kube-scheduler kube-controller-manager")]
+    Rotate {
+        /// Whose tokens [default: all that are generated]
+        #[arg(value_name = "USER")]
+        users: Vec<String>,
+    },
+    /// Write an archive for a bug report, with no secret in it
+    #[command(after_help = "Example:\n  configure-helper report report.tar.gz")]
+    Report {
+        /// The .tar.gz file to write
+        file: PathBuf,
     },
     /// Write fresh metadata for a new cluster: certificates, tokens and settings
     #[command(after_help = INIT_EXAMPLES)]

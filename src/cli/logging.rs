@@ -13,6 +13,9 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+/// The target of events that belong on the console although they are no warning.
+pub const CONSOLE: &str = concat!(env!("CARGO_CRATE_NAME"), "::console");
+
 /// Sends this program's events up to `level` to their place. Libraries stay silent: theirs may quote a request.
 pub fn init(level: LevelFilter) {
     let journal = stderr_is_journal().then(tracing_journald::layer).and_then(Result::ok);
@@ -35,17 +38,22 @@ pub fn stderr_is_journal() -> bool {
 /// Events as sentences. Their fields repeat what the message says, for the journal's queries, and are left out.
 enum Lines {
     Terminal,
-    /// Warnings and errors only, beside the journal.
+    /// Warnings, errors and the summary, beside the journal.
     Console,
 }
 
 impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let level = *event.metadata().level();
+        if level == Level::WARN {
+            crate::run::status::progress::note_problem(|| message(event));
+        }
         // A run goes on when nobody listens, so a failed write is ignored.
         let _ = match self {
             Lines::Terminal => anstream::stderr().write_all(line(level, &message(event)).as_bytes()),
-            Lines::Console if level <= Level::WARN => write_to_console(&line(level, &message(event))),
+            Lines::Console if level <= Level::WARN || event.metadata().target() == CONSOLE => {
+                write_to_console(&line(level, &message(event)))
+            }
             Lines::Console => Ok(()),
         };
     }

@@ -4,6 +4,8 @@ mod args;
 mod init;
 pub mod logging;
 mod plan;
+mod status;
+mod style;
 mod summary;
 mod validate;
 
@@ -43,6 +45,18 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         None => finish(run::apply(&options).await),
         Some(Command::Init { folder, set }) => init::init(&folder, &set),
         Some(Command::Demo { folder }) => init::demo(&Demo { folder: &folder, timeout: options.timeout }).await,
+        Some(Command::Watch { interval }) => run::watch::watch(&options, interval).await.map(|()| 0),
+        Some(Command::Rotate { users }) => finish(run::rotate(&options, &users).await),
+        Some(Command::Status { json }) => {
+            let status = run::status::status(&options).await?;
+            if json { print_json(&status) } else { print(|out| status::write(out, &status)) }?;
+            Ok(u8::from(!status.healthy))
+        }
+        Some(Command::Report { file }) => {
+            run::bug_report::write(&options, &file).await?;
+            print(|out| writeln!(out, "wrote {}; it holds names and addresses, and no secret", file.display()))
+                .map(|()| 0)
+        }
         Some(Command::Validate { json }) => validate::validate(&options, json).await,
         Some(Command::Plan { exit_code, json }) => preview(&options, exit_code, json).await,
     }

@@ -2,16 +2,12 @@
 
 use std::io::{self, Write};
 
-use anstyle::{AnsiColor, Style};
+use anstyle::Style;
 
+use super::style::{CYAN, GREEN, RED, YELLOW};
 use super::summary;
 use crate::plan::Action;
 use crate::run::Report;
-
-const GREEN: Style = AnsiColor::Green.on_default();
-const RED: Style = AnsiColor::Red.on_default();
-const YELLOW: Style = AnsiColor::Yellow.on_default();
-const CYAN: Style = AnsiColor::Cyan.on_default();
 
 pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     for change in &report.changes {
@@ -38,8 +34,9 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         writeln!(out, "{YELLOW}warning:{YELLOW:#} {warning}")?;
     }
     summary::remarks(report).iter().try_for_each(|remark| writeln!(out, "note: {remark}"))?;
+    let machine = summary::machine(report.phase, report.release.as_deref());
     match report.changes.len() {
-        0 => writeln!(out, "{}: nothing to change", summary::machine(report)),
-        count => writeln!(out, "{}: {} planned", summary::machine(report), summary::counted(count, "change")),
+        0 => writeln!(out, "{machine}: nothing to change"),
+        count => writeln!(out, "{machine}: {} planned", summary::counted(count, "change")),
     }
 }

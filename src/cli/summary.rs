@@ -2,8 +2,10 @@
 
 use tracing::{info, warn};
 
+use super::logging::CONSOLE;
 use crate::plan::{Action, Change};
-use crate::run::Report;
+use crate::run::{Report, StageTime};
+use crate::settings::Phase;
 
 /// Past this many, changes of one sort are counted and not listed.
 const LISTED: usize = 12;
@@ -33,11 +35,15 @@ pub fn log(report: &Report, succeeded: bool) {
             true => "nothing to change".to_owned(),
             false => format!("{}, {}", counted(changes, "change"), counted(restarts, "restart")),
         };
-        let milliseconds: f64 = report.stages.iter().map(|time| time.milliseconds).sum();
-        let stages: Vec<_> = report.stages.iter().map(|t| format!("{} {:.1}", t.stage, t.milliseconds)).collect();
-        let machine = machine(report);
-        info!(changes, restarts, "{machine} converged: {outcome}, in {milliseconds:.0} ms ({})", stages.join(", "));
+        let (machine, times) = (machine(report.phase, report.release.as_deref()), stage_times(&report.stages));
+        info!(target: CONSOLE, changes, restarts, "{machine} converged: {outcome}, {times}");
     }
+}
+
+pub fn stage_times(stages: &[StageTime]) -> String {
+    let total: f64 = stages.iter().map(|time| time.milliseconds).sum();
+    let each: Vec<_> = stages.iter().map(|time| format!("{} {:.1}", time.stage, time.milliseconds)).collect();
+    format!("in {total:.0} ms ({})", each.join(", "))
 }
 
 /// What was left out, or is off by design.
@@ -48,9 +54,9 @@ pub fn remarks(report: &Report) -> Vec<String> {
     report.notes.iter().cloned().chain(unread).chain(list("skipped", &report.skipped, "; ")).collect()
 }
 
-pub fn machine(report: &Report) -> String {
-    let phase = report.phase.map_or("machine".to_owned(), |phase| phase.to_string());
-    report.release.as_ref().map_or(phase.clone(), |release| format!("{phase} {release}"))
+pub fn machine(phase: Option<Phase>, release: Option<&str>) -> String {
+    let phase = phase.map_or("machine".to_owned(), |phase| phase.to_string());
+    release.map_or(phase.clone(), |release| format!("{phase} {release}"))
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use anstyle::AnsiColor;
 use anyhow::Result;
 
+use super::style::{RED, YELLOW};
 use super::summary::counted;
 use crate::run::validate::{self, Validation};
 use crate::run::{EXIT_REFUSED, Options};
@@ -18,8 +18,8 @@ pub async fn validate(options: &Options, json: bool) -> Result<u8> {
 fn write(out: &mut impl Write, validation: &Validation) -> io::Result<()> {
     let Validation { valid, phase, release, faults, notes } = validation;
     for fault in faults {
-        let (label, colour) = if fault.is_error() { ("error", AnsiColor::Red) } else { ("warning", AnsiColor::Yellow) };
-        let style = colour.on_default().bold();
+        let (label, colour) = if fault.is_error() { ("error", RED) } else { ("warning", YELLOW) };
+        let style = colour.bold();
         writeln!(out, "{style}{label}:{style:#} {fault}")?;
     }
     notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))?;

@@ -49,7 +49,13 @@ pub fn age(pid: u32) -> Option<Duration> {
     Some(uptime().ok()?.saturating_sub(Duration::from_millis(started * TICK_MILLISECONDS)))
 }
 
-/// Empty once it has ended.
-pub fn command_line(pid: u32) -> String {
+/// Like [`on_host_network`], and only those whose command line names `port`.
+pub fn of_program(name: &str, port: Option<&str>) -> Result<Vec<u32>> {
+    let mut pids = on_host_network(name)?;
+    pids.retain(|&pid| port.is_none_or(|port| command_line(pid).contains(&format!(":{port}"))));
+    Ok(pids)
+}
+
+fn command_line(pid: u32) -> String {
     fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default()
 }

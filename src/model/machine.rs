@@ -26,7 +26,6 @@ pub struct Machine {
     pub has_docker_unit: bool,
     /// Whether containerd's own setup script has configured it.
     pub containerd_configures_itself: bool,
-    /// The containerized mounter's `resolv.conf`, which the kubelet rewrites; before that, the machine's own.
     pub resolv_conf: Option<Vec<u8>>,
     /// The links to the master disk whose place something else has taken.
     pub occupied_links: Vec<&'static str>,

@@ -37,7 +37,7 @@ mod load_balancer;
 mod logins;
 mod logs;
 pub mod master_disk;
-pub mod os;
+mod os;
 mod pd_csi;
 pub mod pki;
 mod problem_detector;

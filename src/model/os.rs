@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::{Context, paths};
 use crate::format::template::shell_word;
-use crate::plan::{File, Resource, Sysctl};
 use crate::settings::keys::{self, *};
+use crate::plan::{Access, File, Resource, Sysctl};
 use crate::settings::{KUBE_ENV, KUBE_MASTER_CERTS};
 
 /// Each pod takes a few watches, and the usual limits run out.
@@ -16,7 +16,7 @@ const CORE_PATTERN: (&str, &str) = ("kernel.core_pattern", "/core.%e.%p.%t");
 const SUDO_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin";
 
 /// Beneath `KUBE_HOME`. The mounter looks up the names of file servers from within its own root.
-pub const MOUNTER_RESOLV_CONF: &str = "containerized_mounter/rootfs/etc/resolv.conf";
+const MOUNTER_RESOLV_CONF: &str = "containerized_mounter/rootfs/etc/resolv.conf";
 
 pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let mut files = Vec::from(login(cx));
@@ -35,7 +35,8 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         files.push(File::public("/etc/sysctl.d/inotify.conf", text));
     }
     if let Some(resolver) = &cx.machine.resolv_conf {
-        files.push(File::public(cx.home(MOUNTER_RESOLV_CONF), resolver.as_slice()));
+        // The kubelet rewrites it.
+        files.push(File { access: Access::Seed, ..File::public(cx.home(MOUNTER_RESOLV_CONF), resolver.as_slice()) });
     }
     let sysctls = parameters.into_iter().map(|(name, value)| Sysctl { name: name.to_owned(), value: value.to_owned() });
     Ok(files.into_iter().map(Resource::from).chain(sysctls.map(Resource::from)).collect())

@@ -15,6 +15,8 @@ pub(super) const INPUTS_ANNOTATION: &str = "configure-helper/inputs";
 pub enum FileKind {
     Plain,
     Secret,
+    /// See [`Access::Seed`].
+    Seed,
     /// The kubelet acts on it at once, so it is written after the files that it names.
     Manifest,
 }
@@ -169,6 +171,7 @@ fn enabling_links(unit: &Unit, text: &str) -> Vec<Link> {
 fn with_access(file: File, readers: &[RunAs]) -> Result<ManagedFile> {
     let ((owner, mode), kind) = match file.access {
         Access::Open(mode) => ((Owner::ROOT, mode), FileKind::Plain),
+        Access::Seed => ((Owner::ROOT, 0o644), FileKind::Seed),
         Access::Secret { group } => {
             let access = secret_access(readers, group).with_context(|| {
                 format!("the users that read {} have no group in common; set KUBE_PKI_READERS_GROUP", file.path)

@@ -118,6 +118,11 @@ impl<'a> FilePlan<'a> {
         };
         for (path, file) in desired.files.iter().filter(|(path, _)| in_scope(path)) {
             let step = step(path, Some(file), found(path), ledger);
+            if file.kind == FileKind::Seed {
+                let is_unseeded = step.found.is_none() || step.old_content().is_some_and(<[u8]>::is_empty);
+                plan.files.extend(is_unseeded.then_some(FileStep { origin: Origin::Ours, ..step }));
+                continue;
+            }
             plan.record(&step, file);
             if !fits(step.found, file.mode, file.owner) {
                 plan.files.push(step);

@@ -71,6 +71,8 @@ pub struct RunAs {
 pub enum Access {
     /// Holds no secret; root owns it, with this mode.
     Open(u32),
+    /// Open too, but written only if it is missing or empty: another program keeps it current.
+    Seed,
     /// Readable by root, by the pods and units that name its path, and by `group`. Never shown in a diff.
     Secret { group: Option<u32> },
 }
@@ -142,6 +144,14 @@ pub struct Process {
     pub oom_score: Option<i32>,
     pub health: Option<Health>,
     pub log: Option<String>,
+}
+
+impl Process {
+    /// Several etcd members run the same program, and are told apart by the port of their health check.
+    pub fn distinguishing_port(&self) -> Option<&str> {
+        let health = self.health.as_ref().filter(|_| self.program == "etcd")?;
+        health.url.rsplit_once(':')?.1.split('/').next()
+    }
 }
 
 pub struct Pod {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use reqwest::{Client, redirect};
+use anyhow::{Context, Result, bail};
+use reqwest::{Client, StatusCode, redirect};
 
 use super::retry::root_cause;
 
@@ -20,9 +20,12 @@ impl Probe {
         client.build().map(Self).context("set up the health probe")
     }
 
-    pub async fn check(&self, url: &str) -> Result<()> {
-        let status = self.0.get(url).send().await.map_err(root_cause)?.status();
-        ensure!(status.is_success(), "{url} answers {status}");
-        Ok(())
+    /// Says how it answers. An API server that admits no anonymous caller serves too.
+    pub async fn check(&self, url: &str) -> Result<&'static str> {
+        match self.0.get(url).send().await.map_err(root_cause)?.status() {
+            status if status.is_success() => Ok("healthy"),
+            StatusCode::UNAUTHORIZED => Ok("serving"),
+            status => bail!("{url} answers {status}"),
+        }
     }
 }

@@ -8,6 +8,7 @@ use super::facts::{self, ReleaseFolders};
 use super::install::{self, Staged};
 use super::render::{self, Inputs};
 use super::safety::{Carried, Trial};
+use super::status::Expected;
 use super::{Options, Report, Stage, cluster, state_folder, storage};
 use crate::apply::State;
 use crate::apply::services::Services;
@@ -71,6 +72,7 @@ impl Pass<'_> {
                 break (state, rendered);
             }
         };
+        self.report.expected = Expected::all(&rendered.desired);
         self.report.warnings.append(&mut rendered.desired.warnings);
         self.report.notes.append(&mut rendered.desired.notes);
 

@@ -10,7 +10,6 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use super::install::Staged;
 use crate::apply::observe::{self, Read};
 use crate::host::{self, Root, split_path};
-use crate::model::os::MOUNTER_RESOLV_CONF;
 use crate::model::{Bundle, Machine, Release, master_disk};
 use crate::plan::{Found, Owner};
 use crate::settings::keys::*;
@@ -43,9 +42,7 @@ pub fn machine(root: &Root, settings: &Settings) -> Result<Machine> {
         groups: accounts(&group, |ids| ids.next()),
         ..Machine::default()
     };
-    let mounters_own =
-        root.read(&format!("{}/{MOUNTER_RESOLV_CONF}", machine.kube_home))?.filter(|text| !text.is_empty());
-    machine.resolv_conf = mounters_own.or_else(|| root.read("/etc/resolv.conf").ok().flatten());
+    machine.resolv_conf = root.read("/etc/resolv.conf").ok().flatten();
     if settings.is_master() {
         let hosts = text("/etc/hosts")?;
         let resolve = |name: &str| resolve(root, name).ok().flatten();

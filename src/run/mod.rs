@@ -1,5 +1,6 @@
 //! Orders the stages of each command.
 
+pub mod bug_report;
 pub mod cluster;
 mod configure;
 mod converge;
@@ -15,17 +16,21 @@ mod prove;
 mod recover;
 mod render;
 mod report;
+mod rotate;
 mod safety;
+pub mod status;
 pub mod storage;
 pub mod validate;
+pub mod watch;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use converge::Pass;
 pub use render::TokenChange;
-pub use report::{EXIT_REFUSED, Outcome, Report, Stage, exit_status};
+pub use report::{EXIT_REFUSED, Outcome, Report, Stage, StageTime, exit_status};
+use status::progress::Publisher;
 use tokio::task::LocalSet;
 
 use crate::host::{Root, oom};
@@ -63,6 +68,16 @@ fn state_folder(phase: Phase) -> &'static str {
 
 /// Makes the machine match its metadata.
 pub async fn apply(options: &Options) -> Outcome {
+    exclusively(options, async |root, report| recover::apply_or_fall_back(options, root, report).await).await
+}
+
+/// Gives `users` new generated tokens, or everyone if there are none.
+pub async fn rotate(options: &Options, users: &[String]) -> Outcome {
+    exclusively(options, async |root, report| rotate::rotate(options, root, users, report).await).await
+}
+
+/// Does `work` under the lock, and publishes how it goes.
+async fn exclusively(options: &Options, work: impl AsyncFnOnce(&Root, &mut Report) -> Result<()>) -> Outcome {
     let mut report = Report::default();
     let result = async {
         if let Some(folder) = &options.root {
@@ -74,11 +89,14 @@ pub async fn apply(options: &Options) -> Outcome {
         }
         // Taken first, so that a run that had to wait does not apply what is no longer current.
         let _lock = lock::acquire(&root, options.timeout).await?;
+        let publisher = Publisher::start(&root, options);
         // The local set renews a master's turn meanwhile.
-        LocalSet::new().run_until(recover::apply_or_fall_back(options, &root, &mut report)).await
+        let result = LocalSet::new().run_until(work(&root, &mut report)).await;
+        report.end_stage();
+        publisher.finish(&root, options, &report, &result).await;
+        result
     }
     .await;
-    report.end_stage();
     Outcome { report, result }
 }
 

@@ -40,7 +40,11 @@ async fn fall_back(
     failed: &Snapshot,
     error: &anyhow::Error,
 ) -> Result<()> {
-    let Some((phase, History { mut good, .. })) = last_good(options, root, failed)? else { return Ok(()) };
+    if options.phase != Some(Phase::Node) && root.is_live() && !options.skips(Stage::Storage) {
+        storage::existing_master_disk(&failed.instance, options.timeout)?;
+        root.forget_folders();
+    }
+    let Some((phase, History { mut good, .. })) = stored(options, root)? else { return Ok(()) };
     let faults = error.downcast_ref::<Refused>().map_or(&[][..], |refused| &refused.0);
     good.take_credentials(failed, faults);
     tracing::warn!("falling back on the last good settings, because {error:#}");
@@ -61,13 +65,18 @@ async fn fall_back(
     Ok(())
 }
 
-fn last_good(options: &Options, root: &Root, failed: &Snapshot) -> Result<Option<(Phase, History)>> {
+/// What an apply of the last good settings would change: the machine's drift.
+pub async fn preview_last_good(options: &Options, root: &Root, report: &mut Report) -> Result<()> {
+    let Some((phase, history)) = stored(options, root)? else { return Ok(()) };
+    let options = &Options { phase: Some(phase), ..options.clone() };
+    let carried = &mut Carried::default();
+    Pass { options, root, mode: Mode::Preview, report, carried }.converge(&history.good.snapshot()).await
+}
+
+/// The history of this machine, in whichever phase it has one.
+pub fn stored(options: &Options, root: &Root) -> Result<Option<(Phase, History)>> {
     for phase in options.phase.map_or(vec![Phase::Master, Phase::Node], |phase| vec![phase]) {
         if phase == Phase::Master {
-            if root.is_live() && !options.skips(Stage::Storage) {
-                storage::existing_master_disk(&failed.instance, options.timeout)?;
-                root.forget_folders();
-            }
             facts::link_master_disk(root)?;
         }
         if let Some(history) = History::load(root, phase)? {

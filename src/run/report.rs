@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::status::{Expected, progress};
 use crate::plan::{Change, Effects};
 use crate::settings::{Fault, Phase, Refused, Settings, Status};
 
@@ -46,6 +47,9 @@ pub struct Report {
     /// The machine runs on its last good settings, and not on its metadata.
     pub fell_back: bool,
     pub stages: Vec<StageTime>,
+    /// The units and pods that should run.
+    #[serde(skip)]
+    pub expected: Vec<Expected>,
     #[serde(skip)]
     clock: Option<Instant>,
 }
@@ -54,6 +58,7 @@ impl Report {
     /// Ends the stage before, and starts the clock of this one.
     pub fn begin(&mut self, stage: Stage) {
         self.end_stage();
+        progress::enter(stage);
         self.stages.push(StageTime { stage, milliseconds: 0.0 });
         self.clock = Some(Instant::now());
     }

@@ -52,7 +52,9 @@ impl Tree {
     /// The paths that were made, removed, changed or only rewritten since `earlier`.
     pub fn touched_since(&self, earlier: &Self) -> Vec<String> {
         let paths: BTreeSet<_> = self.0.keys().chain(earlier.0.keys()).collect();
-        paths.into_iter().filter(|path| self.0.get(*path) != earlier.0.get(*path)).cloned().collect()
+        // Every apply leaves its status beneath /run.
+        let paths = paths.into_iter().filter(|path| !path.starts_with("/run"));
+        paths.filter(|path| self.0.get(*path) != earlier.0.get(*path)).cloned().collect()
     }
 
     #[track_caller]

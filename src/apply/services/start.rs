@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::observe::UnitStep;
 use super::{Outcome, Services};
 use crate::host::systemd::Invocation;
-use crate::host::{journal, process};
+use crate::host::{logs, process};
 use crate::plan::{Action, Change, MANIFEST_FOLDER, Unit};
 
 const POD_POLL_PERIOD: Duration = Duration::from_millis(100);
@@ -97,8 +97,8 @@ impl Services<'_> {
 
     /// Adds the unit's last lines: those in the journal, and those in its log file if it writes one.
     pub(super) async fn explained(&self, unit: &Unit, error: anyhow::Error) -> anyhow::Error {
-        let logged = unit.process.log.as_ref().and_then(|path| journal::last_lines_of_file(self.root, path).ok());
-        let lines = [logged.unwrap_or_default(), self.journal.last_lines(&unit.name).await].concat();
+        let logged = logs::error_lines(self.root, &unit.process.log);
+        let lines = [logged, self.journal.last_lines(&unit.name).await].concat();
         if lines.is_empty() { error } else { anyhow!("{error:#}; its last lines:\n    {}", lines.join("\n    ")) }
     }
 }

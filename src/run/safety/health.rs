@@ -1,15 +1,13 @@
 //! Tells a component that serves from one that is still waiting, and from one that exits again and again.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::future::join_all;
 
-use super::last_words;
 use crate::apply::services::Services;
-use crate::host::{Root, process};
+use crate::host::{Root, logs, process};
 use crate::model::{Account, Context, pki};
 use crate::plan::{Desired, Process, StaticPod, UnitState, digest};
 use crate::remote::apiserver::ApiServer;
@@ -134,17 +132,13 @@ impl<'a> Monitor<'a> {
 
     /// Whether whatever process runs now, on whatever credentials, serves.
     pub async fn answers(&self, component: &Component<'_>) -> bool {
-        match self.probe.check(component.url).await {
-            Ok(()) => true,
-            // An API server that admits no anonymous caller.
-            Err(_) => component.name == API_SERVER && self.serves(component).await.is_ok(),
-        }
+        self.probe.check(component.url).await.is_ok()
     }
 
     async fn serves(&self, component: &Component<'_>) -> Result<()> {
         match self.api.as_ref().filter(|_| component.name == API_SERVER) {
             Some(api) => tokio::time::timeout(PROBE_TIMEOUT, api.ready()).await?.map_err(Failure::into_error),
-            None => self.probe.check(component.url).await,
+            None => self.probe.check(component.url).await.map(drop),
         }
     }
 
@@ -226,12 +220,9 @@ impl<'a> Monitor<'a> {
         // Only what started after the manifest was written can run from it.
         let written = self.services.root.real_path(&pod.path)?.metadata()?.modified()?;
         let age = SystemTime::now().duration_since(written).unwrap_or(Duration::MAX).min(process::uptime()?);
-        let mut processes = process::on_host_network(&component.process.program)?;
-        // Several etcd members run the same program.
-        let port = component.url.rsplit_once(':').and_then(|(_, rest)| rest.split('/').next()).unwrap_or_default();
-        processes.retain(|&pid| !component.is_etcd() || process::command_line(pid).contains(&format!(":{port}")));
+        let processes = process::of_program(&component.process.program, component.process.distinguishing_port())?;
         let ages: Vec<_> = processes.into_iter().filter_map(process::age).collect();
-        let logs = last_words::starts(&pod.object_name, &pod.container, self.hostname, SystemTime::now() - age);
+        let logs = logs::starts(&pod.object_name, &pod.container, self.hostname, SystemTime::now() - age);
         Ok(Sight {
             starts: logs.iter().map(|log| log.to_string_lossy().into_owned()).collect(),
             is_alive: ages.iter().any(|lived| *lived <= age),
@@ -240,12 +231,10 @@ impl<'a> Monitor<'a> {
     }
 
     async fn said(&self, component: &Component<'a>, sight: &Sight) -> Vec<String> {
-        let own_log = component.process.log.iter().map(PathBuf::from);
+        let (root, own_log) = (self.services.root, &component.process.log);
         match component.source {
-            Source::Pod(..) => {
-                last_words::error_lines(sight.starts.last().map(PathBuf::from).into_iter().chain(own_log))
-            }
-            Source::Unit { unit, .. } => match last_words::error_lines(own_log) {
+            Source::Pod(..) => logs::error_lines(root, sight.starts.last().into_iter().chain(own_log)),
+            Source::Unit { unit, .. } => match logs::error_lines(root, own_log) {
                 lines if lines.is_empty() => self.services.journal.last_lines(unit).await,
                 lines => lines,
             },

@@ -2,7 +2,6 @@
 
 mod health;
 mod history;
-mod last_words;
 mod trial;
 mod turn;
 

@@ -1,11 +1,13 @@
-//! What a pod left in its logs: when it started, and why it ended.
+//! What a program left in its logs: when it started, and why it ended.
 
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use anyhow::Result;
 use nix::fcntl::OFlag;
+
+use super::{Root, split_path};
 
 const POD_LOGS: &str = "/var/log/pods";
 /// A component prints its whole usage text after a bad flag.
@@ -36,21 +38,19 @@ pub fn starts(pod: &str, container: &str, hostname: &str, since: SystemTime) -> 
 }
 
 /// The lines that best say why a program ended, from the first of `logs` that has any.
-pub fn error_lines(logs: impl IntoIterator<Item = PathBuf>) -> Vec<String> {
-    logs.into_iter()
-        .map(|log| telling_lines(&tail(&log).unwrap_or_default()))
-        .find(|lines| !lines.is_empty())
-        .unwrap_or_default()
+pub fn error_lines<'a>(root: &Root, logs: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let mut told = logs.into_iter().map(|log| telling_lines(&tail(root, log, TAIL).unwrap_or_default()));
+    told.find(|lines| !lines.is_empty()).unwrap_or_default()
 }
 
-fn tail(path: &Path) -> std::io::Result<String> {
-    use std::os::unix::fs::OpenOptionsExt;
-    let mut file =
-        File::options().read(true).custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits()).open(path)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL)))?;
-    let mut bytes = Vec::new();
-    file.take(TAIL).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+/// The end of a log file, which may be huge. Empty if its folder is missing.
+fn tail(root: &Root, path: &str, bytes: u64) -> Result<String> {
+    let (folder, name) = split_path(path);
+    let Some(folder) = root.folder(folder)? else { return Ok(String::new()) };
+    let (mut file, mut tail) = (folder.open(name, OFlag::O_RDONLY, 0)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+    file.take(bytes).read_to_end(&mut tail)?;
+    Ok(String::from_utf8_lossy(&tail).into_owned())
 }
 
 fn telling_lines(log: &str) -> Vec<String> {
