@@ -77,3 +77,13 @@ fn a_nodes_settings_do_not_turn_a_master_into_a_node() {
     master.run(&[]).is_refused().says("KUBERNETES_MASTER");
     master.tree().assert_untouched_since(&before);
 }
+
+#[test]
+fn a_broken_patch_on_the_machine_keeps_no_secret_alive() {
+    const PATCH: &str = "/etc/configure-helper/patches/kube-apiserver+merge.yaml";
+    let master = live_master();
+    master.write(PATCH, "metadata: {labels: {team: blue}}").apply();
+    master.write(PATCH, "metadata: [").set("KUBE_BEARER_TOKEN", "fresh-token").run(&[]).is_refused().says(PATCH);
+    assert_revoked(&master);
+    assert_eq!(master.document(API_SERVER)["metadata"]["labels"]["team"], "blue");
+}

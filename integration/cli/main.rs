@@ -3,13 +3,13 @@
 mod apply;
 mod credentials;
 mod install;
+mod last_good;
 mod messy_input;
 mod patches;
 mod plan;
-mod secrets;
-mod last_good;
 mod report;
 mod rotate;
+mod secrets;
 mod status;
 pub mod support;
 mod text;

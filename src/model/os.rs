@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::{Context, paths};
 use crate::format::template::shell_word;
-use crate::settings::keys::{self, *};
 use crate::plan::{Access, File, Resource, Sysctl};
+use crate::settings::keys::{self, *};
 use crate::settings::{KUBE_ENV, KUBE_MASTER_CERTS};
 
 /// Each pod takes a few watches, and the usual limits run out.

@@ -9,7 +9,7 @@ use super::install::{self, Staged};
 use super::render::{self, Inputs};
 use super::safety::{Carried, Trial};
 use super::status::Expected;
-use super::{Options, Report, Stage, cluster, state_folder, storage};
+use super::{Options, Report, Stage, cluster, patches, state_folder, storage};
 use crate::apply::State;
 use crate::apply::services::Services;
 use crate::host::journal::Journal;
@@ -18,6 +18,7 @@ use crate::host::{Root, durable};
 use crate::model::{Context, EXTRA_ADDONS, Machine, Release, Runtime};
 use crate::plan::Mode;
 use crate::settings::keys::{EXTRA_ADDONS_HEADER, EXTRA_ADDONS_URL, KUBE_VERSION};
+use crate::settings::revision::Revision;
 use crate::settings::value::Secret;
 use crate::settings::{Fault, Refused, Settings, Snapshot};
 
@@ -41,7 +42,8 @@ impl Pass<'_> {
         self.report.warn_of(&settings.warnings);
         self.list_skipped();
         let machine = &self.prepare_machine(settings)?;
-        let mut trial = Trial::new(root, options, settings)?;
+        let patches = &self.carried.stored_patches.take().map_or_else(|| patches::files(root), Ok)?;
+        let mut trial = Trial::new(root, options, settings, patches::add_to(Revision::of(settings), patches))?;
         let mut objections = self.heed(trial.objections())?;
 
         let mut staged = None;
@@ -61,7 +63,8 @@ impl Pass<'_> {
         let extra_addons = self.extra_addons(settings).await?;
 
         self.report.begin(Stage::Identity);
-        let inputs = Inputs { root, options, settings, machine, release, extra_addons: extra_addons.as_deref() };
+        let inputs =
+            Inputs { root, options, settings, machine, release, extra_addons: extra_addons.as_deref(), patches };
         let acts = self.mode == Mode::Apply && self.runs_live(Stage::Activate);
         let (mut state, mut rendered) = loop {
             let mut state = State::load(root, state_folder(settings.phase))?;

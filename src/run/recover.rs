@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::converge::Pass;
 use super::safety::{Carried, History};
-use super::{Options, Report, Stage, facts, storage};
+use super::{Options, Report, Stage, facts, patches, storage};
 use crate::host::Root;
 use crate::plan::Mode;
 use crate::settings::{Phase, Refused, Snapshot};
@@ -48,7 +48,7 @@ async fn fall_back(
     let faults = error.downcast_ref::<Refused>().map_or(&[][..], |refused| &refused.0);
     good.take_credentials(failed, faults);
     tracing::warn!("falling back on the last good settings, because {error:#}");
-    carried.is_fallback = true;
+    (carried.is_fallback, carried.stored_patches) = (true, Some(patches::stored_in(&good)?));
     let options = &Options { phase: Some(phase), ..options.clone() };
     let warnings = std::mem::take(&mut report.warnings);
     report.begin(Stage::Settings);
@@ -69,7 +69,7 @@ async fn fall_back(
 pub async fn preview_last_good(options: &Options, root: &Root, report: &mut Report) -> Result<()> {
     let Some((phase, history)) = stored(options, root)? else { return Ok(()) };
     let options = &Options { phase: Some(phase), ..options.clone() };
-    let carried = &mut Carried::default();
+    let carried = &mut Carried { stored_patches: Some(patches::stored_in(&history.good)?), ..Carried::default() };
     Pass { options, root, mode: Mode::Preview, report, carried }.converge(&history.good.snapshot()).await
 }
 

@@ -31,6 +31,7 @@ pub struct Inputs<'a> {
     pub machine: &'a Machine,
     pub release: &'a Release,
     pub extra_addons: Option<&'a [u8]>,
+    pub patches: &'a super::patches::Files,
 }
 
 impl<'a> Inputs<'a> {
@@ -61,7 +62,7 @@ pub fn render(inputs: &Inputs, state: &mut State) -> Result<Rendered> {
     }
     let cx = inputs.context(&tokens);
     let mut resources = model::resources(&cx)?;
-    Patches::read(settings, super::patches::files(root)?).apply(&cx, &mut resources)?;
+    Patches::read(settings, inputs.patches.clone()).apply(&cx, &mut resources)?;
     let mut credentials = None;
     if settings.is_master() {
         credentials = Some(credentials::add_files(&cx, &mut resources, existing, &state.ledger)?);

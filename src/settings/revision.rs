@@ -67,6 +67,12 @@ impl Revision {
         }
     }
 
+    /// Adds text that shapes the machine as an attribute does, and is none.
+    pub fn with(mut self, name: &str, text: Option<String>) -> Self {
+        self.attributes.extend(text.map(|text| (name.to_owned(), text)));
+        self
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         // A JSON string is a YAML string, and stays on one line.
         let quoted = |text: &str| serde_json::Value::from(text).to_string();
@@ -96,7 +102,9 @@ impl Revision {
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let names: BTreeSet<_> = self.maps().into_iter().chain(other.maps()).flat_map(BTreeMap::keys).collect();
         let matters = |name: &str| {
-            ATTRIBUTES.contains(&name) || keys::find(name).is_some_and(|spec| spec.status == Status::Implemented)
+            self.attributes.contains_key(name)
+                || other.attributes.contains_key(name)
+                || keys::find(name).is_some_and(|spec| spec.status == Status::Implemented)
         };
         names.into_iter().filter(|name| self.get(name) != other.get(name) && matters(name)).cloned().collect()
     }

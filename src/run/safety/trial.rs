@@ -31,6 +31,8 @@ pub struct Carried {
     /// The machine may have been changed in a way that the last good settings should not undo.
     pub is_committed: bool,
     pub is_fallback: bool,
+    /// Those of the last good settings, in place of the machine's own.
+    pub stored_patches: Option<crate::run::patches::Files>,
 }
 
 pub struct Trial<'a> {
@@ -45,8 +47,8 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(root: &'a Root, options: &'a Options, settings: &'a Settings) -> Result<Self> {
-        let (revision, history) = (Revision::of(settings), History::load(root, settings.phase)?);
+    pub fn new(root: &'a Root, options: &'a Options, settings: &'a Settings, revision: Revision) -> Result<Self> {
+        let history = History::load(root, settings.phase)?;
         let changed = history.as_ref().map(|history| history.good.differences(&revision)).unwrap_or_default();
         Ok(Self { root, options, settings, revision, history, changed })
     }
