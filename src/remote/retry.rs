@@ -122,9 +122,10 @@ impl Retry {
     }
 }
 
-/// To the tenth of a second, as in "1m 2s 300ms".
+/// Such as "500ms" or "1m 2s".
 fn rounded(duration: Duration) -> String {
-    format!("{:#}", SignedDuration::from_millis((duration.as_secs_f64() * 10.0).round() as i64 * 100))
+    let step = if duration.as_secs() == 0 { 100 } else { 1000 };
+    format!("{:#}", SignedDuration::from_millis((duration.as_millis() as i64 + step / 2) / step * step))
 }
 
 #[cfg(test)]
