@@ -95,3 +95,18 @@ def test_a_metadata_change_upgrades_and_keeps_a_secret(master, api):
     assert api.json(f"{SECRETS}/kept")["data"] == SECRET["data"]
     assert NEW in kubelet_version(master) and master.pids("kubelet") != kubelet
     assert "Failed to pull image" not in master.journal("kubelet.service", 5000)
+
+
+def test_images_return_after_their_removal_and_get_the_addon_registry(master):
+    images = "ctr --namespace k8s.io images"
+    tag = master.read(f"{HOME}/kube-docker-files/cloud-controller-manager.docker_tag").strip()
+    name = f"cloud-controller-manager:{tag}"
+    rows = [row.split() for row in master.sh(f"{images} ls").splitlines()]
+    digest = next(row[2] for row in rows if row[0].endswith(name))
+    master.sh(f"{images} rm --sync {' '.join(row[0] for row in rows if row[2] == digest)}")
+    assert "image cloud-controller-manager" in product.apply(master)
+    assert f"registry.k8s.io/{name}" in master.sh(f"{images} ls -q")
+    master.set_env(KUBE_ADDON_REGISTRY="registry.example.test/mirror")
+    # The pods stay as they are, since that registry has no etcd.
+    master.run("configure-helper", "--skip", "configure", "--skip", "cluster", timeout=120)
+    assert f"registry.example.test/mirror/{name}" in master.sh(f"{images} ls -q")

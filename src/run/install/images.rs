@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,7 @@ use crate::settings::{Key, Settings};
 /// A runtime that has just started may refuse the first attempts.
 const ATTEMPTS: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(4);
+const MAX_DESCRIPTION_BYTES: u64 = 1 << 20;
 
 struct Profile {
     store: &'static str,
@@ -54,7 +57,7 @@ struct Imported {
 }
 
 /// The part of an image archive's `manifest.json` that is used here.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Image {
     config: String,
@@ -124,8 +127,8 @@ impl<'a> Importer<'a> {
         let argument = [&*archive.to_string_lossy()];
         let load = (|| self.run(&self.load, &argument)).retry(ATTEMPTS);
         tokio::time::timeout(self.timeout, load).await.context("it did not finish within --timeout")??;
-        let image = describe(&archive).unwrap_or_default();
-        for (registry, name) in self.registry.iter().zip(&image.repo_tags) {
+        let Some((names, digest)) = describe(&archive) else { return Ok(None) };
+        for (registry, name) in self.registry.iter().zip(&names) {
             let renamed = format!("{registry}/{}", split_path(name).1);
             if renamed == *name {
                 continue;
@@ -137,7 +140,6 @@ impl<'a> Importer<'a> {
                 tracing::warn!("could not tag {name} as {renamed}: {error:#}");
             }
         }
-        let digest = split_path(&image.config).1.trim_end_matches(".json");
         let witness = format!("{}/{}/{digest}", self.runtime.store, self.runtime.configurations);
         Ok(self.root.exists(&witness).then_some(witness))
     }
@@ -157,10 +159,16 @@ impl<'a> Importer<'a> {
     }
 }
 
+/// The image's names and the digest of its configuration.
 /// `None` for an archive in another format, which only the import command needs to understand.
-fn describe(archive: &Path) -> Option<Image> {
-    let mut archive = tar::Archive::new(File::open(archive).ok()?);
-    let mut entries = archive.entries_with_seek().ok()?.map_while(Result::ok);
-    let manifest = entries.find(|entry| entry.path().is_ok_and(|path| path.ends_with("manifest.json")))?;
-    serde_json::from_reader::<_, Vec<Image>>(std::io::BufReader::new(manifest)).ok()?.into_iter().next()
+fn describe(archive: &Path) -> Option<(Vec<String>, String)> {
+    let read = |name: &str| {
+        let mut archive = tar::Archive::new(File::open(archive).ok()?);
+        let mut entries = archive.entries_with_seek().ok()?.map_while(Result::ok);
+        let entry = entries.find(|entry| entry.path().is_ok_and(|path| path.ends_with(name)))?;
+        let mut bytes = Vec::new();
+        entry.take(MAX_DESCRIPTION_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
+    };
+    let image = serde_json::from_slice::<Vec<Image>>(&read("manifest.json")?).ok()?.into_iter().next()?;
+    Some((image.repo_tags, hex::encode(digest(&SHA256, &read(&image.config)?))))
 }
