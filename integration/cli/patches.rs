@@ -41,8 +41,9 @@ fn patches_of_each_type_apply_in_the_order_of_their_names() {
 #[test]
 fn kubeadms_patch_for_etcd_fits_and_leaves_the_events_store_alone() {
     let machine = Scratch::master();
+    let events = "spec: {hostPID: true, initContainers: [{name: a, image: a, env: [{name: EMPTY, value: null}]}]}";
     let patch = "metadata: {name: etcd}\nspec: {containers: [{name: etcd, image: own}]}";
-    give(&machine, json!({"etcd.yaml": patch, "etcd-events.yaml": "spec: {hostPID: true}"}));
+    give(&machine, json!({"etcd.yaml": patch, "etcd-events+merge.yaml": events}));
     machine.apply();
     let (main, events) = (machine.pod("etcd"), machine.pod("etcd-events"));
     assert_eq!(main["spec"]["containers"].as_array().unwrap().len(), 1);

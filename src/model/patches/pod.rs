@@ -51,7 +51,7 @@ pub fn apply(patch: &Patch, resources: &mut [Resource]) -> Result<bool> {
     check_spec(&after["spec"])?;
     for section in ["labels", "annotations"] {
         let mut values = after["metadata"][section].as_object().into_iter().flat_map(|map| map.values());
-        ensure!(values.all(Value::is_string), "one of the {section} is not a string, and needs quotes");
+        ensure!(values.all(is_text), "one of the {section} is not a string, and needs quotes");
     }
     keeps(before, &after, &["/apiVersion", "/metadata/name", "/metadata/namespace"])?;
     let containers = after["spec"]["containers"].as_array_mut().into_iter().flatten();
@@ -96,6 +96,11 @@ fn pass_words_to_script(container: &mut Value) {
     }
 }
 
+/// Kubernetes reads null as an empty string.
+fn is_text(value: &Value) -> bool {
+    value.is_string() || value.is_null()
+}
+
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
@@ -113,7 +118,7 @@ pub fn check_spec(spec: &Value) -> Result<()> {
         ensure!(container["image"].is_string(), "the container {name} has no image");
         let has_words = ["command", "args"].iter().all(|field| is_list_of(&container[field], Value::is_string));
         ensure!(has_words, "the command or args of {name} is not a list of strings");
-        let is_variable = |entry: &Value| entry["name"].is_string() && entry.get("value").is_none_or(Value::is_string);
+        let is_variable = |entry: &Value| entry["name"].is_string() && is_text(&entry["value"]);
         ensure!(
             is_list_of(&container["env"], is_variable),
             "a variable of {name} lacks a name, or quotes on its value"
