@@ -38,6 +38,8 @@ fn disturb(machine: &Scratch, random: &mut StdRng) {
     let tree = machine.tree();
     let files: Vec<_> = tree.files().map(|(path, _)| path).filter(|path| !is_record(path)).collect();
     if let Some([edited, removed, opened]) = files.sample_array(random) {
+        // Some files are read-only even to their owner.
+        fs::set_permissions(machine.path(edited), fs::Permissions::from_mode(tree.0[edited].mode | 0o200)).unwrap();
         machine.write(edited, machine.read(edited) + "\n");
         fs::remove_file(machine.path(removed)).unwrap();
         fs::set_permissions(machine.path(opened), fs::Permissions::from_mode(0o666)).unwrap();
