@@ -117,9 +117,7 @@ impl Pass<'_> {
 
         if settings.is_master() && self.runs_live(Stage::Cluster) {
             self.report.begin(Stage::Cluster);
-            let outcome = cluster::run(root, &cx, self.mode, options.timeout).await?;
-            self.report.changes.extend(outcome.changes);
-            self.report.warnings.extend(outcome.warnings);
+            self.report.add(cluster::run(root, &cx, self.mode, options.timeout).await?);
         }
         if let Some(staged) = staged {
             self.report.add(staged.finish().await);
@@ -194,7 +192,7 @@ impl Pass<'_> {
         if !durable::can_set_owners() {
             skipped.push("file owners (not run as root)".into());
         }
-        self.report.skipped = skipped;
+        (self.report.skipped, self.report.files_only) = (skipped, !self.root.is_live());
     }
 
     fn release(&mut self, settings: &Settings, machine: &Machine, folders: ReleaseFolders) -> Result<Release> {

@@ -38,6 +38,8 @@ pub struct StageTime {
 pub struct Report {
     pub phase: Option<Phase>,
     pub release: Option<String>,
+    /// Beneath `--root`, where no pod starts.
+    pub files_only: bool,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,

@@ -77,6 +77,8 @@ async fn follow(options: &Options, interval: Duration) -> Result<()> {
         if let Ok(newer) = timeout(pause, source.changed(known.as_ref())).await {
             tracing::info!("the metadata has changed");
             (known, back_off) = (Some(settle(source, newer?).await?), FIRST_BACK_OFF);
+        } else if options.root.is_none() {
+            super::cluster::forget(&Root::open(None)?)?;
         }
     }
 }

@@ -79,5 +79,10 @@ fn advertised_address(cx: &Context) -> Option<IpAddr> {
     let settings = cx.settings;
     let hosted = [PROJECT_ID, TOKEN_URL, TOKEN_BODY, NODE_NETWORK].into_iter().all(|key| settings.is_set(key));
     let external = hosted && (cx.release.since(22) || settings.is_set(PROXY_SSH_USER));
-    settings[MASTER_ADVERTISE_ADDRESS].or(settings.instance.external_ip.filter(|_| external))
+    // Left to itself the server takes the default route's address, and a machine outside a cloud may have no such route.
+    let own = cx
+        .machine
+        .address
+        .filter(|own| !own.is_loopback() && settings[CLOUD_PROVIDER_FLAG] == Some(CloudProvider::None));
+    settings[MASTER_ADVERTISE_ADDRESS].or(settings.instance.external_ip.filter(|_| external)).or(own)
 }

@@ -12,7 +12,7 @@ use steps::Steps;
 use crate::host::Root;
 use crate::model::cluster::{self, Object, Wanted};
 use crate::model::{Account, Context, pki};
-use crate::plan::{Action, Change, Mode, RUN_FOLDER, digest};
+use crate::plan::{Action, Change, Effects, Mode, RUN_FOLDER, digest};
 use crate::remote::apiserver::ApiServer;
 use crate::remote::retry::Retry;
 
@@ -22,18 +22,21 @@ const DEFINITION_WAIT: Duration = Duration::from_secs(30);
 /// Follows the digest in the record while an object's kind is not defined.
 const UNFINISHED: &str = " unfinished";
 
-#[derive(Debug, Default)]
-pub struct Outcome {
-    pub changes: Vec<Change>,
-    pub warnings: Vec<String>,
-}
-
 /// For a live master. Once it has succeeded, it calls the API server again only for other settings or after a reboot.
-pub async fn run(root: &Root, cx: &Context<'_>, mode: Mode, timeout: Duration) -> Result<Outcome> {
+pub async fn run(root: &Root, cx: &Context<'_>, mode: Mode, timeout: Duration) -> Result<Effects> {
     let settings = cx.settings;
     let connect =
         || ApiServer::local(&pki::server_name(settings), pki::authorities(settings), cx.token(Account::BOOTSTRAP));
     ensure_once(root, &cluster::objects(settings)?, connect, mode, timeout).await
+}
+
+fn record_path() -> String {
+    format!("{RUN_FOLDER}/cluster")
+}
+
+/// Makes the next run look at the cluster's objects again, so that it repairs their drift.
+pub fn forget(root: &Root) -> Result<()> {
+    crate::host::durable::Batch::new(root).remove(&record_path())
 }
 
 async fn ensure_once(
@@ -42,12 +45,12 @@ async fn ensure_once(
     connect: impl FnOnce() -> Result<ApiServer>,
     mode: Mode,
     timeout: Duration,
-) -> Result<Outcome> {
-    let record_path = format!("{RUN_FOLDER}/cluster");
+) -> Result<Effects> {
+    let record_path = record_path();
     let wanted = digest([&serde_json::to_vec(objects)?[..]]);
     let record = root.read_text(&record_path)?.unwrap_or_default();
     if record == wanted {
-        return Ok(Outcome::default());
+        return Ok(Effects::default());
     }
 
     let api = connect()?;
@@ -67,15 +70,15 @@ async fn ensure_once(
         let record = if finished { wanted } else { wanted + UNFINISHED };
         std::fs::write(root.real_path(&record_path)?, record).with_context(|| format!("write {record_path}"))?;
     }
-    Ok(steps.outcome)
+    Ok(steps.effects)
 }
 
 /// What a new cluster would get.
-fn unobserved(objects: &[Object]) -> Outcome {
+fn unobserved(objects: &[Object]) -> Effects {
     let created = objects.iter().filter(|object| object.wanted != Wanted::Absent);
     let change = |object: &Object| {
         Change::new(Action::Create, object.kind(), object.name())
             .because("unless it exists; the API server is not ready")
     };
-    Outcome { changes: created.map(change).collect(), warnings: Vec::new() }
+    Effects { changes: created.map(change).collect(), warnings: Vec::new() }
 }

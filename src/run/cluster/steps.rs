@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 
-use super::Outcome;
 use crate::model::cluster::{NODES, Object, RENAMED_NODE_LABELS, STATIC_NODE_LABEL, Wanted};
+use crate::plan::Effects;
 use crate::plan::{Action, Change, Mode};
 use crate::remote::apiserver::ApiServer;
 use crate::remote::retry::{Failure, Retry};
@@ -16,12 +16,12 @@ pub struct Steps<'a> {
     api: &'a ApiServer,
     mode: Mode,
     retry: Retry,
-    pub outcome: Outcome,
+    pub effects: Effects,
 }
 
 impl<'a> Steps<'a> {
     pub fn new(api: &'a ApiServer, mode: Mode, timeout: Duration) -> Self {
-        Self { api, mode, retry: Retry::new("the API server", timeout), outcome: Outcome::default() }
+        Self { api, mode, retry: Retry::new("the API server", timeout), effects: Effects::default() }
     }
 
     /// Returns false if an object is left out because its kind is still not defined.
@@ -41,7 +41,7 @@ impl<'a> Steps<'a> {
             } else {
                 finished = false;
                 let (kind, name) = (object.kind(), object.name());
-                self.outcome
+                self.effects
                     .warnings
                     .push(format!("{kind} {name} is left to a later run: no addon has defined {kind} yet"));
             }
@@ -52,7 +52,7 @@ impl<'a> Steps<'a> {
     async fn ensure(&mut self, object: &Object) -> Result<()> {
         let action = self.retry.run(|| self.try_to_ensure(object)).await;
         let action = action.with_context(|| format!("set up {} {}", object.kind(), object.name()))?;
-        self.outcome.changes.extend(action.map(|action| Change::new(action, object.kind(), object.name())));
+        self.effects.changes.extend(action.map(|action| Change::new(action, object.kind(), object.name())));
         Ok(())
     }
 
@@ -93,7 +93,7 @@ impl<'a> Steps<'a> {
         for (name, ready) in made.await?.into_iter().filter(|(name, _)| !listed.contains(name.as_str())) {
             // Deleting a node ends the pods on it.
             if ready {
-                self.outcome
+                self.effects
                     .warnings
                     .push(format!("node {name} has left STATIC_NODES but is Ready; drain and delete it"));
                 continue;
@@ -102,7 +102,7 @@ impl<'a> Steps<'a> {
                 let path = format!("{NODES}/{name}");
                 self.retry.run(|| self.api.delete(&path)).await?;
             }
-            self.outcome.changes.push(Change::new(Action::Remove, "Node", name).because("it has left STATIC_NODES"));
+            self.effects.changes.push(Change::new(Action::Remove, "Node", name).because("it has left STATIC_NODES"));
         }
         Ok(())
     }
@@ -115,7 +115,7 @@ impl<'a> Steps<'a> {
                     let path = format!("{NODES}/{name}");
                     self.retry.run(|| self.api.patch(&path, &patch)).await?;
                 }
-                self.outcome.changes.push(Change::new(Action::Update, "Node", name).because(format!("label {new}")));
+                self.effects.changes.push(Change::new(Action::Update, "Node", name).because(format!("label {new}")));
             }
         }
         Ok(())

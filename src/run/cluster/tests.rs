@@ -29,7 +29,7 @@ fn writes(server: &StandIn) -> Vec<String> {
     lines.filter(|line| !line.starts_with("GET ")).collect()
 }
 
-async fn run_on(server: &StandIn, objects: &[Object], mode: Mode) -> Outcome {
+async fn run_on(server: &StandIn, objects: &[Object], mode: Mode) -> Effects {
     let folder = tempfile::tempdir().unwrap();
     let root = Root::open(Some(folder.path())).unwrap();
     let outcome = ensure_once(&root, objects, || Ok(ApiServer::stand_in(server)), mode, TIMEOUT).await.unwrap();
