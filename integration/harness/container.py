@@ -14,8 +14,9 @@ MOUNT_AND_BOOT = 'mount -t overlay overlay -o "lowerdir=$1,upperdir=upper,workdi
 class Container(Host):
     """With `unified`, /sys/fs/cgroup is cgroup v2 with no controllers: right for comparing files, not for a kubelet."""
 
-    def __init__(self, *arguments, unified=False, **options):
+    def __init__(self, *arguments, unified=False, root=debian.host_root, **options):
         super().__init__(*arguments, **options)
+        self._root = root
         self._unified = unified
         self._namespace = None
         (self._share / "disks").touch()
@@ -48,7 +49,7 @@ class Container(Host):
             *"--resolv-conf=off --link-journal=no --timezone=off".split(),
             *("/share/pre-init", "container"),
         ]
-        argv = ["unshare", "--mount", "sh", "-ec", MOUNT_AND_BOOT, "sh", debian.host_root(), *nspawn]
+        argv = ["unshare", "--mount", "sh", "-ec", MOUNT_AND_BOOT, "sh", self._root(), *nspawn]
         env = os.environ | ({"SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"} if self._unified else {})
         return self.lan.scope.spawn(self.name, argv, self._console, cwd=self.folder, env=env)
 

@@ -41,6 +41,18 @@ def host_root() -> Path:
     return part("host-root", lambda root: _install_host(root, HOST_PACKAGES), HOST_PACKAGES)
 
 
+def cloud_init_root() -> Path:
+    """Like `host_root`, with cloud-init. A container has no DMI data to show GCE by, so user-data comes from a seed."""
+    packages = [*HOST_PACKAGES, "cloud-init"]
+    config = "datasource_list: [NoCloud]\nnetwork: {config: disabled}\npreserve_hostname: true\n"
+
+    def build(root: Path) -> None:
+        _install_host(root, packages)
+        (root / "etc/cloud/cloud.cfg.d/99-test-host.cfg").write_text(config)
+
+    return part("cloud-init-root", build, packages, config)
+
+
 def vm_image() -> Path:
     """A folder with `root.img`, `vmlinuz` and `initrd.img`."""
     packages = [*HOST_PACKAGES, "linux-image-amd64"]
@@ -76,6 +88,13 @@ def image_root() -> Path:
                 (root / "usr/sbin" / f"{family}{suffix}").symlink_to("xtables-nft-multi")
 
     return part("image-root", build, IMAGE_PACKAGES)
+
+
+def script_tools() -> list[Path]:
+    """The programs that upstream's script needs and the product does not."""
+    packages = ["uuid-runtime", "xxd"]
+    root = part("script-tools", lambda root: _bootstrap(root, packages, "extract"), packages)
+    return [root / "usr/bin" / name for name in ("uuidgen", "xxd")]
 
 
 def etcd_binaries() -> Path:

@@ -70,7 +70,7 @@ class MetadataServer(Server):
         path = url.path.removeprefix(ROOT)
         if self._failures:
             status, body = self._failures.pop(0), b""
-        elif exchange.headers["Metadata-Flavor"] != "Google" or "X-Forwarded-For" in exchange.headers:
+        elif not _is_meant(exchange) or "X-Forwarded-For" in exchange.headers:
             status, body = 403, b""
         elif instance is None or not url.path.startswith(ROOT):
             status, body = 404, b""
@@ -97,6 +97,11 @@ class MetadataServer(Server):
             seen = query.get("last_etag") or _etag(read()[1])
             self._changed.wait_for(lambda: (now := read())[0] != 200 or _etag(now[1]) != seen, int(timeout))
             return read()
+
+
+def _is_meant(exchange: Exchange) -> bool:
+    """The second header is the older one, which the boot script sends."""
+    return exchange.headers["Metadata-Flavor"] == "Google" or exchange.headers["X-Google-Metadata-Request"] == "True"
 
 
 def _etag(body: bytes) -> str:
