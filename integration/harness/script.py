@@ -42,6 +42,8 @@ def prepare(host: Host) -> Host:
     for attribute, name in attributes.items():
         host.attributes = host.attributes.with_attribute(attribute, upstream(name).read_text())
     host.set_env(**archives.publish(host.lan, RELEASE) | _publish_manifests(host) | _publish_credential_provider(host))
+    # The script would wait forever for the snapshot controller, which has no image here.
+    host.set_env(ENABLE_VOLUME_SNAPSHOTS="false")
     _preload_what_the_lan_lacks(host)
     for tool in debian.script_tools():
         host.put(tool, f"/usr/bin/{tool.name}")
