@@ -1,15 +1,26 @@
 //! A secret reaches no output, and no file that every user can read.
 
+use std::fs::{self, File};
+use std::io::Read;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use configure_helper::settings::keys;
 
 use crate::support::{KNOWN_TOKENS, Scratch};
 
 const MARKER: &str = "PlantedSecret";
-const COMMANDS: [&[&str]; 5] = [&["validate"], &["validate", "--json"], &["plan"], &["plan", "--json"], &[]];
+const COMMANDS: [&[&str]; 7] =
+    [&["validate"], &["validate", "--json"], &["plan"], &["plan", "--json"], &[], &["status"], &["status", "--json"]];
 
+/// What each command prints, and the unpacked archive of `report`.
 fn outputs(machine: &Scratch) -> String {
-    COMMANDS.map(|command| machine.run(command).output()).concat()
+    let printed = COMMANDS.map(|command| machine.run(command).output()).concat();
+    let archive = machine.folder().join("report.tar.gz");
+    let reported = machine.run(&["report", archive.to_str().unwrap()]).succeeds().output();
+    let mut unpacked = Vec::new();
+    flate2::read::GzDecoder::new(File::open(&archive).unwrap()).read_to_end(&mut unpacked).unwrap();
+    fs::remove_file(archive).unwrap();
+    printed + &reported + &String::from_utf8_lossy(&unpacked)
 }
 
 /// A piece of each private key, as metadata has it and as its file has it.
