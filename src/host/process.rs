@@ -35,7 +35,7 @@ pub fn is_in_pod(pid: u32) -> bool {
     groups(pid).matches("kubepods").count() > groups(std::process::id()).matches("kubepods").count()
 }
 
-pub fn uptime() -> Result<Duration> {
+fn uptime() -> Result<Duration> {
     let seconds = fs::read_to_string("/proc/uptime").context("read /proc/uptime")?;
     Ok(Duration::from_secs_f64(seconds.split(' ').next().unwrap_or_default().parse()?))
 }

@@ -19,8 +19,8 @@ const POLL: Duration = Duration::from_millis(100);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// The kubelet starts a container again at once after its first exit, and then waits ten seconds and more.
 const EXITS_TO_FAIL: usize = 2;
-/// A container's log file exists a moment before its process does.
-const DEAD_FOR: Duration = Duration::from_secs(3);
+/// A container's log file exists before its process does, on a busy machine by seconds.
+const DEAD_FOR: Duration = Duration::from_secs(6);
 
 /// A pod or unit that can say whether it works.
 #[derive(Clone, Copy)]
@@ -219,7 +219,9 @@ impl<'a> Monitor<'a> {
         };
         // Only what started after the manifest was written can run from it.
         let written = self.services.root.real_path(&pod.path)?.metadata()?.modified()?;
-        let age = SystemTime::now().duration_since(written).unwrap_or(Duration::MAX).min(process::uptime()?);
+        let age = SystemTime::now().duration_since(written).unwrap_or(Duration::MAX);
+        // Logs of an earlier boot are still there. A container shares the kernel's uptime, but not its first process.
+        let age = age.min(process::age(1).unwrap_or(age));
         let processes = process::of_program(&component.process.program, component.process.distinguishing_port())?;
         let ages: Vec<_> = processes.into_iter().filter_map(process::age).collect();
         let logs = logs::starts(&pod.object_name, &pod.container, self.hostname, SystemTime::now() - age);
