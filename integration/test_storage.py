@@ -186,6 +186,23 @@ def test_programs_run_where_home_and_var_are_noexec_and_nothing_is_hidden(lan):
     assert_settled(node)
 
 
+def test_the_mounter_gets_its_mounts_in_the_run_that_installs_it_and_an_upgrade_spares_them(lan, tmp_path):
+    node = idle.boot(Container(lan, "node", idle.attributes("node")))
+    rootfs = f"{HOME}/containerized_mounter/rootfs"
+    node.sh(f"rm -r {HOME}/containerized_mounter; install -D /bin/true {HOME}/bin/kubelet")
+    node.write("/var/lib/kubelet/pods/data", "kept")
+    for version in ("old", "new"):
+        (tmp_path / "version").write_text(version)
+        archive = tmp_path / f"mounter-{version}.tar"
+        run("tar", "cf", archive, "-C", tmp_path, "version")
+        url = lan.files.publish(archive, archive.name).url
+        node.set_env(MOUNTER_TAR_URL=url, MOUNTER_TAR_HASH=hashlib.sha512(archive.read_bytes()).hexdigest())
+        node.run(*(word for word in idle.COMMAND if word != "--skip=install"), "--timeout=2s")
+        assert node.read(f"{rootfs}/version") == version
+        assert node.read(f"{rootfs}/var/lib/kubelet/pods/data") == "kept"
+        assert_settled(node)
+
+
 def with_ssds(host, scsi, nvme):
     for number in range(scsi):
         host.attach_disk(f"local-ssd-{number}", "256M", local=True)
