@@ -93,6 +93,10 @@ class Host(ABC):
             self.run("dpkg", "--purge", "containerd", "runc")
         return self
 
+    def console(self) -> str:
+        """All that the machine has written to its console."""
+        return self._console.read_text(errors="replace")
+
     def kill(self) -> None:
         """Stops the machine at once. For a virtual machine this is a power cut."""
         self.lan.scope.kill(self.name)

@@ -50,8 +50,12 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         return Ok(resources);
     }
     let user = run_as(cx, ETCD_RUNASUSER, ETCD_RUNASGROUP).map(|user| RunAs { groups: Vec::new(), ..user });
-    let owner = data_owner(cx, user.clone());
+    let identity = Identity::of(cx, "etcd", user.as_ref());
+    let owner = Owner { uid: identity.run_as.uid, gid: identity.run_as.gid };
     resources.push(Folder { mode: 0o700, owner, owns_contents: true, ..Folder::new(paths::ETCD_DATA) }.into());
+    if !cx.machine.users.contains_key("etcd") {
+        resources.extend(identity.resources(cx, "etcd"));
+    }
     resources.extend(MAIN.workload(cx, tls, user.clone())?.resources(cx)?);
     resources.extend(EVENTS.workload(cx, Tls { clients: false, ..tls }, user)?.resources(cx)?);
     if obstacle(cx, CLEANER_TEMPLATE)?.is_none() {
@@ -60,14 +64,6 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         resources.extend(Workload { name, program: name, pod, ..Workload::default() }.resources(cx)?);
     }
     Ok(resources)
-}
-
-fn data_owner(cx: &Context, user: Option<RunAs>) -> Owner {
-    let is_service = cx.settings.runs_as_service("etcd");
-    match if is_service { Some(Identity::of(cx, "etcd", user.as_ref()).run_as) } else { user } {
-        Some(RunAs { uid, gid, .. }) => Owner { uid, gid },
-        None => cx.machine.users.get("etcd").copied().unwrap_or(Owner::ROOT),
-    }
 }
 
 impl Instance {

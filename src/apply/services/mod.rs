@@ -13,20 +13,21 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures_util::future::try_join_all;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::host::Root;
 use crate::host::journal::Journal;
 use crate::host::systemd::{Invocation, Systemd};
 use crate::plan::activation::Life;
 use crate::plan::{Action, Change, Desired, Mode, Unit, UnitState};
-use observe::Steps;
+use observe::{Steps, UnitStep};
 use records::Records;
 
 /// A program that refuses its flags or files has ended by then.
 const SETTLING_TIME: Duration = Duration::from_millis(400);
+const EARLY_TRIES: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub struct Services<'a> {
@@ -128,17 +129,32 @@ impl Activation<'_> {
     /// Adds a failure for each unit that did not stay up: a job is `done` as soon as the process exists.
     /// If anything was started, this waits out what is left of a short settling time.
     pub async fn confirm(&self, outcome: &mut Outcome) {
-        for unit in self.steps.units.iter().map(|step| &step.service.unit) {
+        for step in &self.steps.units {
+            let unit = &step.service.unit;
             let Some(started) = self.started.get(&unit.name) else { continue };
             sleep_until(self.settled).await;
-            let still_up = self.services.systemd.running(&unit.name).await.and_then(|now| {
-                ensure!(now.id == started.id, "systemd had to start it again");
-                Ok(())
-            });
-            if let Err(error) = still_up.with_context(|| format!("{} did not stay up", unit.name)) {
+            if let Err(error) = self.stays_up(step, started.clone()).await {
+                let error = error.context(format!("{} did not stay up", unit.name));
                 outcome.fail(unit, self.services.explained(unit, error).await);
             }
         }
+    }
+
+    /// A unit may give up once or twice on one that has only just started, such as an API server without its roles.
+    async fn stays_up(&self, step: &UnitStep<'_>, mut started: Invocation) -> Result<()> {
+        let (systemd, unit) = (self.services.systemd, &step.service.unit);
+        let was_early = unit.after.iter().any(|earlier| self.started.contains_key(earlier));
+        for _ in 0..if was_early { EARLY_TRIES } else { 0 } {
+            if systemd.running(&unit.name).await.is_ok_and(|now| now.id == started.id) {
+                return Ok(());
+            }
+            sleep(SETTLING_TIME).await;
+            started = systemd.restart(&unit.name).await?;
+            self.services.records().note_start(&unit.name, &started.id, &step.observed.digest)?;
+            sleep(SETTLING_TIME).await;
+        }
+        ensure!(systemd.running(&unit.name).await?.id == started.id, "systemd had to start it again");
+        Ok(())
     }
 
     async fn bring_up(&mut self, outcome: &mut Outcome) -> Result<()> {

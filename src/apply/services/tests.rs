@@ -227,7 +227,7 @@ async fn a_unit_that_is_no_longer_wanted_stops_before_its_file_goes() {
 }
 
 #[tokio::test]
-async fn a_crash_just_after_the_start_is_a_failure() {
+async fn a_crash_just_after_the_start_is_a_failure_unless_the_unit_came_too_early() {
     let machine = Machine::booted();
     let (desired, root) = (machine.desired(), Root::open(Some(machine.folder.path())).unwrap());
     let (systemd, journal) = (machine.systemd.client(Duration::from_secs(60)), Journal { program: "true" });
@@ -235,9 +235,11 @@ async fn a_crash_just_after_the_start_is_a_failure() {
     let mut activation = services.observe([].into(), Mode::Apply).await.unwrap();
     let mut outcome = activation.activate().await.unwrap();
     machine.systemd.world().unit(KUBELET).crash();
+    machine.systemd.world().unit(DETECTOR).crash();
     activation.confirm(&mut outcome).await;
     let error = outcome.check().unwrap_err().to_string();
-    assert_eq!(error, "kubelet.service did not stay up: it is not running, but activating (auto-restart)");
+    assert_eq!(error, "detector.service did not stay up: it is not running, but activating (auto-restart)");
+    assert_eq!(machine.log().last().unwrap(), "restart kubelet.service");
 }
 
 #[tokio::test]

@@ -263,10 +263,10 @@ fn etcd_and_etcd_events_share_members_and_only_the_first_has_client_tls() {
 }
 
 #[test]
-fn etcds_data_belongs_to_whoever_runs_it() {
+fn etcds_data_belongs_to_the_given_user_or_else_to_etcd() {
     let ids = "ETCD_RUNASUSER: 7\nETCD_RUNASGROUP: 8";
     for (version, env, uid) in
-        [("1.34", "", 0), ("1.34", ids, 7), ("1.18", ids, 0), ("1.18", "SYSTEMD_COMPONENTS: etcd", 2006)]
+        [("1.34", "", 2006), ("1.34", ids, 7), ("1.18", ids, 2006), ("1.18", "SYSTEMD_COMPONENTS: etcd", 2006)]
     {
         let made = master(version, env).run(etcd::resources).unwrap();
         let Resource::Folder(folder) = &made[0] else { panic!("the data folder comes first") };

@@ -29,10 +29,6 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     if cx.settings.is_master() && cx.settings.runs_as_service("kube-proxy") {
         resources.extend(super::kube_proxy::resources(cx)?);
     }
-    if !cx.machine.has_container_runtime {
-        let remedy = "name components in SYSTEMD_COMPONENTS to run them as services";
-        resources.push(Resource::Note(format!("there is no container runtime, so no kubelet and no pods; {remedy}")));
-    }
     Ok(resources)
 }
 

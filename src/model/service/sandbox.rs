@@ -2,6 +2,7 @@
 
 use crate::format::unit::{UnitFile, exec_line, word_list};
 use crate::model::Workload;
+use crate::model::paths::ETCD_DATA;
 
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 /// The flags whose value is a place that the program writes to.
@@ -36,9 +37,13 @@ pub(super) fn confine(unit: UnitFile, workload: &Workload, user: &str) -> UnitFi
         _ => "",
     };
     let written = WRITTEN.iter().flat_map(|flag| workload.args.values(flag)).filter(|path| path.starts_with('/'));
+    // etcd makes its own folder.
+    let written = written.map(|path| if path.starts_with(ETCD_DATA) { ETCD_DATA } else { path });
     let written = written.chain(is_proxy.then_some(IPTABLES_LOCK));
     let unit = if is_proxy { lend_network_files(unit, user) } else { unit.set("ProtectKernelTunables", "yes") };
+    let data = workload.args.values("data-dir").last();
     let unit = unit
+        .set_each("ExecStartPre", data.map(|folder| take_over(folder, user)))
         .set("CapabilityBoundingSet", capabilities)
         .set("AmbientCapabilities", capabilities)
         // The dash lets a path be absent.
@@ -53,6 +58,17 @@ fn lend_network_files(unit: UnitFile, user: &str) -> UnitFile {
         &["touch", IPTABLES_LOCK],
         &["chown", "-f", user, IPTABLES_LOCK, CONNTRACK_BUCKETS],
     ];
-    // As root and unconfined; each may fail, as it does in a container.
-    unit.set_each("ExecStartPre", steps.map(|words| format!("-+{}", exec_line(words))))
+    unit.set_each("ExecStartPre", steps.map(as_root))
+}
+
+/// A pod that ran as root has left files of its own among the data, and wrote them until the moment it ended.
+fn take_over(folder: &str, user: &str) -> String {
+    // A file with a second name may be anyone's.
+    let strays = ["find", folder, "!", "-user", user, "(", "-type", "d", "-o", "-links", "1", ")"];
+    as_root(&[&strays[..], &["-execdir", "chown", "-h", user, "{}", "+"]].concat())
+}
+
+/// A step outside the sandbox. It may fail, as it does in a container or before there is any data.
+fn as_root(words: &[&str]) -> String {
+    format!("-+{}", exec_line(words))
 }
