@@ -12,6 +12,8 @@ mod rotate;
 mod secrets;
 mod status;
 pub mod support;
+mod takeover;
 mod text;
+mod user_data;
 mod validate;
 mod watch;

@@ -24,6 +24,11 @@ Examples:
   configure-helper init cluster --set KUBERNETES_MASTER_NAME=10.40.0.2 --set KUBE_VERSION=v1.34.3
   configure-helper init cluster --set INITIAL_ETCD_CLUSTER=m1,m2,m3";
 
+const USER_DATA_EXAMPLE: &str = "\
+Example:
+  configure-helper user-data --phase node --url https://example.com/configure-helper-linux-amd64 \\
+    --sha256 \"$(sha256sum configure-helper-linux-amd64)\" > node.yaml";
+
 /// Turns this machine into a Kubernetes master or node, as its GCE metadata says.
 ///
 /// With no command, it applies the metadata once and touches only what differs.
@@ -98,6 +103,14 @@ pub enum Command {
         #[arg(value_name = "DIR", default_value = "demo")]
         folder: PathBuf,
     },
+    /// Print the cloud-config that installs and starts it on a master or a node
+    #[command(after_help = USER_DATA_EXAMPLE)]
+    UserData(super::deploy::UserDataArgs),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 #[derive(Args)]

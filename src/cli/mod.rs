@@ -1,6 +1,7 @@
 //! Arguments, output and exit status.
 
 mod args;
+mod deploy;
 mod init;
 pub mod logging;
 mod plan;
@@ -43,6 +44,9 @@ async fn dispatch(cli: Cli) -> Result<u8> {
     let options = cli.common.options();
     match cli.command {
         None => finish(run::apply(&options).await),
+        Some(Command::UserData(args)) => deploy::user_data(options.phase, args),
+        Some(Command::Completions { shell }) => deploy::completions(shell),
+        Some(Command::ManPages { folder }) => deploy::man_pages(&folder),
         Some(Command::Init { folder, set }) => init::init(&folder, &set),
         Some(Command::Demo { folder }) => init::demo(&Demo { folder: &folder, timeout: options.timeout }).await,
         Some(Command::Watch { interval }) => run::watch::watch(&options, interval).await.map(|()| 0),

@@ -29,6 +29,8 @@ pub struct Machine {
     pub resolv_conf: Option<Vec<u8>>,
     /// The links to the master disk whose place something else has taken.
     pub occupied_links: Vec<&'static str>,
+    /// The units that the boot script's cloud-config wrote.
+    pub script_units: Vec<&'static str>,
     pub programs: super::service::Programs,
     pub users: BTreeMap<String, Owner>,
     pub groups: BTreeMap<String, u32>,
@@ -51,6 +53,7 @@ impl Default for Machine {
             containerd_configures_itself: false,
             resolv_conf: None,
             occupied_links: Vec::new(),
+            script_units: Vec::new(),
             programs: Default::default(),
             users: [("root".to_owned(), Owner::ROOT)].into(),
             groups: [("root".to_owned(), 0)].into(),

@@ -45,7 +45,9 @@ mod pv_recycler;
 mod runtime;
 mod scheduler;
 pub mod service;
+pub mod takeover;
 mod units;
+pub mod user_data;
 
 pub use accounts::{Account, Tokens};
 pub use addons::EXTRA_ADDONS;
@@ -113,6 +115,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
             }
         }
     }
+    resources.extend(takeover::resources(cx, &resources));
     if faults.is_empty() { Ok(resources) } else { Err(Refused(faults).into()) }
 }
 

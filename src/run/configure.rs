@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::converge::Pass;
 use super::render::{self, Inputs, Rendered};
-use super::{Stage, network};
+use super::{Stage, network, takeover};
 use crate::apply::services::{Activation, Outcome, Services};
 use crate::apply::{self, State, kernel};
 use crate::plan::{Effects, FilePlan, Mode};
@@ -20,6 +20,10 @@ impl Pass<'_> {
     ) -> Result<(Option<Activation<'s>>, Outcome)> {
         self.report.begin(Stage::Configure);
         let (options, root, mode, desired) = (self.options, self.root, self.mode, &rendered.desired);
+        if !options.skips(Stage::Configure) {
+            takeover::inherit(root, inputs.machine, desired, state)?;
+            self.report.warnings.extend(takeover::script_returns_at_boot(root, inputs.machine));
+        }
         let ledger = state.ledger.clone();
         let observed = apply::observe::files(root, desired, &ledger)?;
         let stage_of = |path: &str| if render::is_identity(path) { Stage::Identity } else { Stage::Configure };
@@ -32,6 +36,7 @@ impl Pass<'_> {
 
         if !options.skips(Stage::Identity) {
             self.report.changes.extend(apply::users::add(root, desired, mode)?);
+            self.report.add(takeover::close_secrets(root, desired, mode)?);
         }
 
         let mut activation = None;

@@ -16,7 +16,7 @@ use crate::settings::keys::*;
 use crate::settings::value::Value;
 use crate::settings::{Settings, Version};
 
-const UNIT_FOLDERS: [&str; 4] =
+pub const UNIT_FOLDERS: [&str; 4] =
     ["/etc/systemd/system", "/run/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
 
 pub fn machine(root: &Root, settings: &Settings) -> Result<Machine> {
@@ -38,6 +38,7 @@ pub fn machine(root: &Root, settings: &Settings) -> Result<Machine> {
         has_container_runtime: !live || has_unit("containerd") || has_unit("docker"),
         has_docker_unit: has_unit("docker"),
         containerd_configures_itself: root.exists("/etc/profile.d/containerd_env.sh"),
+        script_units: super::takeover::script_units(root),
         users: accounts(&passwd, |ids| Some(Owner { uid: ids.next()?, gid: ids.next()? })),
         groups: accounts(&group, |ids| ids.next()),
         ..Machine::default()

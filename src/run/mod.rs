@@ -20,6 +20,7 @@ mod rotate;
 mod safety;
 pub mod status;
 pub mod storage;
+mod takeover;
 pub mod validate;
 pub mod watch;
 
