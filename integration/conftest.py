@@ -2,16 +2,21 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness import package  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 from harness.lan import Lan  # noqa: E402
+
+SUITES = ("vm", "slow")
 
 
 def pytest_addoption(parser):
     parser.addoption("--vm", action="store_true", help="run the tests that boot a virtual machine, and no others")
+    parser.addoption("--slow", action="store_true", help="run the container tests that take minutes, and no others")
 
 
 def pytest_collection_modifyitems(config, items):
-    other_suite = [item for item in items if bool(item.get_closest_marker("vm")) != config.getoption("vm")]
+    chosen = {suite for suite in SUITES if config.getoption(suite)}
+    other_suite = [item for item in items if {suite for suite in SUITES if item.get_closest_marker(suite)} != chosen]
     items[:] = [item for item in items if item not in other_suite]
     config.hook.pytest_deselected(items=other_suite)
 
@@ -42,3 +47,9 @@ def cluster(request):
     """Runs a module on metadata from `init`, then on the default reference cases. No host is booted yet."""
     with Lan() as lan:
         yield request.param(lan)
+
+
+@pytest.fixture(scope="session")
+def dist(tmp_path_factory):
+    """The folder that `packaging/build` fills."""
+    return package.build(tmp_path_factory.mktemp("dist"))
