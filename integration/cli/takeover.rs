@@ -26,7 +26,8 @@ fn mode(machine: &Scratch, path: &str) -> u32 {
 fn secrets_that_nothing_writes_are_closed_and_kept() {
     let master = Scratch::master();
     let on_disk = |name| format!("/mnt/disks/master-pd/srv/kubernetes/{name}");
-    let secrets = ["cluster-autoscaler/kubeconfig", "an-extra/kubeconfig", "encryption-provider-config.yml"].map(on_disk);
+    let secrets =
+        ["cluster-autoscaler/kubeconfig", "an-extra/kubeconfig", "encryption-provider-config.yml"].map(on_disk);
     secrets.iter().chain([&on_disk("operators.key")]).for_each(|path| write_open(&master, path));
     master.run(&["plan"]).succeeds().says("an-extra/kubeconfig");
     assert_eq!(mode(&master, &secrets[1]), 0o644);
