@@ -20,8 +20,7 @@ pub fn log(report: &Report, succeeded: bool) {
     for group in grouped(&report.changes) {
         let (action, kind) = (group[0].action, &group[0].kind);
         if report.files_only && kind == "pod" {
-            let names: Vec<_> = group.iter().map(|change| change.name.as_str()).collect();
-            info!("on a real machine, the kubelet would {action} {}", names.join(", "));
+            group.iter().for_each(|change| info!("a kubelet would {change}"));
             continue;
         }
         if group.len() > LISTED || action == Action::Create && group.len() > 3 {

@@ -133,7 +133,7 @@ impl Scratch {
     /// Applies the metadata, and returns the pods that the run says it restarts.
     #[track_caller]
     pub fn apply_and_list_restarts(&self) -> Vec<String> {
-        let pod = |line: &str| Some(line.split_once("restarted pod ")?.1.split(' ').next()?.to_owned());
+        let pod = |line: &str| Some(line.split_once("would restart pod ")?.1.split(' ').next()?.to_owned());
         self.apply().output().lines().filter_map(pod).collect()
     }
 
