@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import yaml
+
 from . import images, kubernetes, product, reference
 from .api import Api
 from .attributes import Attributes
@@ -22,6 +24,9 @@ class Cluster:
     node_attributes: Attributes
     release: str
     bundle: bool = False
+
+    def __post_init__(self):
+        self.master_attributes, self.node_attributes = map(_ignore_full_disk, (self.master_attributes, self.node_attributes))
 
     @classmethod
     def from_init(cls, lan: Lan, release: str = kubernetes.DEFAULT_RELEASE, **settings: str) -> "Cluster":
@@ -72,6 +77,13 @@ class Cluster:
     def _configure(self, host: Host) -> Host:
         product.apply(self.prepare(host))
         return host
+
+
+def _ignore_full_disk(attributes: Attributes) -> Attributes:
+    """Hosts share this machine's disk. When that fills, a kubelet would delete images that it cannot pull again."""
+    config = yaml.safe_load(attributes["kubelet-config"])
+    config |= {"imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "100Mi"}}
+    return attributes.with_attribute("kubelet-config", yaml.safe_dump(config))
 
 
 def _for_host(kind: type[Host], attributes: Attributes) -> Attributes:
