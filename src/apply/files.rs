@@ -1,19 +1,23 @@
 //! Carries out a file plan.
 
-use std::io::ErrorKind;
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag};
 use nix::unistd::fchownat;
 
 use super::State;
 use crate::host::durable::{self, Batch, NewFile};
-use crate::host::{OpenFolder, Root, split_path};
-use crate::plan::{Desired, FilePlan, Folder, Found, Log, Origin, Owner};
+use crate::host::{OpenFolder, Planted, Root, split_path};
+use crate::plan::{Desired, FilePlan, Folder, Ledger, Log, Origin, Owner};
 
 /// An emptied folder is removed only if it is at least as deep as `/etc/kubernetes/addons/NAME`.
 const OWN_FOLDER_DEPTH: usize = 4;
+/// Each level holds a folder open, and a pod can nest folders without end.
+const MAX_DEPTH: usize = 64;
 
 /// Marks what the plan would destroy for a private copy, and warns of each hand edit.
 pub fn set_aside(root: &Root, plan: &FilePlan, state: &mut State) {
@@ -37,9 +41,14 @@ pub fn apply(root: &Root, desired: &Desired, plan: &FilePlan, state: &mut State)
     state.store(root, plan.ledger.including(&state.ledger))?;
     let mut batch = Batch::new(root);
     state.sweep(root, &mut batch)?;
+    plan.obstacles.iter().try_for_each(|path| batch.move_aside(path))?;
     plan.observed.temporary_files.iter().try_for_each(|path| batch.remove(path))?;
     for folder in &plan.folders {
-        prepare_folder(root, folder).with_context(|| format!("prepare the folder {}", folder.path))?;
+        match prepare_folder(root, folder).with_context(|| format!("prepare the folder {}", folder.path)) {
+            // It has been planted again since the plan was made.
+            Err(error) if Planted::behind(&error).is_some() => tracing::warn!("{error:#}"),
+            result => result?,
+        }
     }
     let writes = plan.files.iter().filter_map(|step| Some((step.path, step.new?)));
     let writes: Vec<_> = writes
@@ -47,24 +56,31 @@ pub fn apply(root: &Root, desired: &Desired, plan: &FilePlan, state: &mut State)
         .collect();
     let staged = batch.stage(&writes)?;
     for log in &plan.logs {
-        let found = plan.observed.entries.get(&log.path);
-        prepare_log(root, log, found).with_context(|| format!("prepare the log file {}", log.path))?;
+        prepare_log(root, log).with_context(|| format!("prepare the log file {}", log.path))?;
     }
     plan.links.iter().try_for_each(|link| batch.link(&link.path, &link.target))?;
     batch.commit(staged)?;
     let removals = plan.files.iter().filter(|step| step.new.is_none()).map(|step| step.path);
-    for mut path in removals.chain(plan.old_links.iter().copied()) {
-        batch.remove(path)?;
-        loop {
-            path = split_path(path).0;
-            let wanted = desired.folders.iter().any(|folder| folder.path == path);
-            if wanted || path.matches('/').count() < OWN_FOLDER_DEPTH || !batch.remove_if_empty(path)? {
-                break;
-            }
-        }
-    }
+    removals.chain(plan.old_links.iter().copied()).try_for_each(|path| batch.remove(path))?;
+    remove_emptied_folders(desired, &state.ledger, &plan.ledger, &mut batch)?;
     batch.finish()?;
     state.store(root, plan.ledger.clone())
+}
+
+/// Goes by the ledger and not by this run's removals, since a run that was killed may have made those.
+fn remove_emptied_folders(desired: &Desired, earlier: &Ledger, now: &Ledger, batch: &mut Batch) -> Result<()> {
+    let files = earlier.files.keys().filter(|path| !now.files.contains_key(*path));
+    let folders: BTreeSet<_> =
+        files.chain(earlier.links.difference(&now.links)).map(|path| split_path(path).0).collect();
+    let is_spare = |path: &str| {
+        path.matches('/').count() >= OWN_FOLDER_DEPTH && !desired.folders.iter().any(|folder| folder.path == path)
+    };
+    for mut path in folders {
+        while is_spare(path) && batch.remove_if_empty(path)? {
+            path = split_path(path).0;
+        }
+    }
+    Ok(())
 }
 
 fn original(path: &str) -> String {
@@ -80,37 +96,42 @@ fn prepare_folder(root: &Root, wanted: &Folder) -> Result<()> {
     let found = folder.handle.metadata()?;
     // The folder itself comes last, so that a run that is killed midway is finished by the next.
     if wanted.owns_contents && durable::can_set_owners() && (found.uid(), found.gid()) != ids(wanted.owner) {
-        give_contents(&folder, wanted.owner)?;
+        give_contents(root, &folder, wanted.owner, 0)?;
     }
     Ok(durable::set_access(&folder.handle, wanted.mode, ids(wanted.owner))?)
 }
 
-fn give_contents(folder: &OpenFolder, owner: Owner) -> Result<()> {
+fn give_contents(root: &Root, folder: &OpenFolder, owner: Owner, depth: usize) -> io::Result<()> {
     for name in folder.names()? {
-        // A handle on the entry itself, so that it cannot be swapped between the check and the change.
-        let entry = match folder.open(&name, OFlag::O_PATH, 0) {
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            entry => entry?,
+        let give = || -> io::Result<()> {
+            // A handle on the entry itself, so that it cannot be swapped between the check and the change.
+            let entry = folder.open(&name, OFlag::O_PATH, 0)?;
+            let is_folder = entry.metadata()?.is_dir();
+            if is_folder && depth < MAX_DEPTH {
+                give_contents(root, &folder.subfolder(&name)?, owner, depth + 1)?;
+            } else if is_folder || !folder.is_only_name(&name, &entry)? {
+                tracing::warn!("{}/{name} is a hard link or lies too deep, so its owner stays", folder.resolved);
+                return Ok(());
+            }
+            Ok(fchownat(&entry, "", Some(owner.uid.into()), Some(owner.gid.into()), AtFlags::AT_EMPTY_PATH)?)
         };
-        let found = entry.metadata()?;
-        if found.is_dir() {
-            give_contents(&folder.subfolder(&name)?, owner)?;
-        } else if found.nlink() > 1 {
-            tracing::warn!("{}/{name} has a second name elsewhere, so its owner stays", folder.resolved);
-            continue;
-        }
-        fchownat(&entry, "", Some(owner.uid.into()), Some(owner.gid.into()), AtFlags::AT_EMPTY_PATH)?;
+        durable::despite_others(root, folder, &name, || match give() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        })?;
     }
     Ok(())
 }
 
 /// Works in place: a running pod has the file open, and its mount pins it.
-fn prepare_log(root: &Root, log: &Log, found: Option<&Found>) -> Result<()> {
-    const REMEDY: &str = "and a change of its owner could reach another file; remove it";
-    ensure!(matches!(found, None | Some(Found::File { .. })), "it is a link or not a regular file, {REMEDY}");
+fn prepare_log(root: &Root, log: &Log) -> Result<()> {
     let (parent, name) = split_path(&log.path);
-    let file = root.make_folder(parent)?.open(name, OFlag::O_RDONLY | OFlag::O_CREAT, 0o600)?;
-    let opened = file.metadata()?;
-    ensure!(opened.is_file() && opened.nlink() == 1, "it is a hard link, {REMEDY}");
-    Ok(durable::set_access(&file, log.mode, ids(log.owner))?)
+    let folder = root.make_folder(parent)?;
+    Ok(durable::despite_others(root, &folder, name, || {
+        let file = folder.open(name, OFlag::O_RDONLY | OFlag::O_CREAT, 0o600)?;
+        if !file.metadata()?.is_file() || !folder.is_only_name(name, &file)? {
+            return Err(Errno::EMLINK.into());
+        }
+        durable::set_access(&file, log.mode, ids(log.owner))
+    })?)
 }

@@ -13,7 +13,7 @@ pub struct State {
     pub folder: &'static str,
     pub ledger: Ledger,
     /// Whether `ledger` is what the disk holds.
-    is_stored: bool,
+    pub is_stored: bool,
     /// Files to keep a copy of before anything changes, by the path of the copy.
     copies: Vec<(String, Vec<u8>)>,
     pub warnings: Vec<String>,

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 const MAX_ROWS: usize = 1_000_000;
 
 /// No `Debug`: it holds a secret.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Row {
     /// All fields, joined by NUL, which no sound field holds. One allocation keeps a huge file cheap.
     fields: Box<str>,

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::yaml;
@@ -123,14 +123,14 @@ pub fn fill(template: &str, markers: &Markers) -> (String, Vec<String>) {
 
 /// Fills and parses a Kubernetes manifest. A marker without a value is an error.
 pub fn render(template: &str, markers: &Markers) -> Result<Vec<Value>> {
-    let mut stand_ins = StandIns::unlike(template, markers);
+    let (mut stand_ins, mut quotes) = (StandIns::new(), Quotes::default());
     let is_json = template.trim_start().starts_with('{');
     let (filled, unresolved) = substitute(template, markers, |filled, marker| match marker {
         Marker::Syntax(syntax) => filled.push_str(syntax),
         Marker::Text(text) if text.is_empty() && !is_json => {}
         marker => {
             let stand_in = stand_ins.add(marker);
-            match (filled.ends_with('"'), in_string(filled)) {
+            match (filled.ends_with('"'), quotes.are_open(filled)) {
                 // `["program"{{ args }}]` leaves the comma to the marker.
                 (true, false) => filled.push_str(&format!(", \"{stand_in}\"")),
                 (false, false) if is_json => filled.push_str(&format!("\"{stand_in}\"")),
@@ -146,10 +146,24 @@ pub fn render(template: &str, markers: &Markers) -> Result<Vec<Value>> {
     Ok(documents)
 }
 
-/// Whether `text` ends inside a double-quoted string that began on its last line.
-fn in_string(text: &str) -> bool {
-    let line = text.rsplit('\n').next().unwrap_or_default();
-    line.replace("\\\\", "").replace("\\\"", "").matches('"').count() % 2 == 1
+/// Follows the double quotes of a text as it grows, reading each byte once.
+#[derive(Default)]
+struct Quotes {
+    read: usize,
+    is_open: bool,
+    after_backslash: bool,
+}
+
+impl Quotes {
+    /// Whether `text` ends inside a string that began on its last line.
+    fn are_open(&mut self, text: &str) -> bool {
+        for byte in text[self.read..].bytes() {
+            self.is_open = byte != b'\n' && self.is_open != (byte == b'"' && !self.after_backslash);
+            self.after_backslash = byte == b'\\' && !self.after_backslash;
+        }
+        self.read = text.len();
+        self.is_open
+    }
 }
 
 /// The kubelet expands `$(NAME)` and `$$` in a container's command, arguments and environment.
@@ -183,14 +197,9 @@ struct StandIns<'m> {
 }
 
 impl<'m> StandIns<'m> {
-    fn unlike(template: &str, markers: &Markers) -> Self {
-        let mut fence = "Zmarker".to_owned();
-        let pasted =
-            |fence: &str| markers.0.values().any(|m| matches!(m, Marker::Syntax(text) if text.contains(fence)));
-        while template.contains(&fence) || pasted(&fence) {
-            fence.push('q');
-        }
-        Self { fence, values: Vec::new() }
+    /// No template can hold a fence that it cannot foresee, and none is left in the result.
+    fn new() -> Self {
+        Self { fence: format!("Zmarker{:016x}z", rand::random::<u64>()), values: Vec::new() }
     }
 
     fn add(&mut self, marker: &'m Marker) -> String {
@@ -208,6 +217,7 @@ impl<'m> StandIns<'m> {
             Value::Array(items) => self.replace_in_list(items, place)?,
             Value::Object(fields) => {
                 for (name, field) in fields {
+                    ensure!(!name.contains(&self.fence), "a marker stands in the name of a field");
                     let expanded =
                         matches!(name.as_str(), "command" | "args") || name == "value" && place != Place::Plain;
                     self.replace(field, if expanded || name == "env" { Place::Expanded } else { Place::Plain })?;

@@ -17,6 +17,7 @@ impl Malformed {
     fn from(error: &serde_saphyr::Error, cause: &'static str) -> Self {
         use serde_saphyr::Error::*;
         let cause = match error {
+            AliasError { error, .. } => Self::from(error, cause).cause,
             Budget { .. } | AliasReplayLimitExceeded { .. } | AliasReplayStackDepthExceeded { .. } => {
                 "is past the limits on nesting, aliases or size"
             }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs::{File, Permissions};
-use std::io::Write;
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -16,6 +16,7 @@ use super::{OpenFolder, Root, split_path};
 
 /// Syncs that wait together share one commit of the file system's journal.
 const SYNCS_AT_ONCE: usize = 32;
+const HELPER_STACK: usize = 256 << 10;
 
 pub struct NewFile<'a> {
     pub path: &'a str,
@@ -39,6 +40,28 @@ pub fn temporary_name(name: &str) -> String {
 /// Without root privileges, files keep the owner that they get.
 pub fn can_set_owners() -> bool {
     geteuid().is_root()
+}
+
+/// Whether the error is one that a user can cause by changing a folder's entries, and not the disk's fault.
+pub fn is_interference(error: &io::Error) -> bool {
+    use Errno::*;
+    let errno = error.raw_os_error().map(Errno::from_raw);
+    matches!(errno, Some(ENOENT | EINVAL | EEXIST | EISDIR | ENOTDIR | ENOTEMPTY | ELOOP | EMLINK | ENXIO | EAGAIN))
+}
+
+/// Does `work` on `name` in `folder`. A user who can write there, and gets in its way, holds up only that one file.
+pub fn despite_others(
+    root: &Root,
+    folder: &OpenFolder,
+    name: &str,
+    work: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    let Err(error) = work() else { return Ok(()) };
+    if !is_interference(&error) || !root.is_shared(folder)? {
+        return Err(error);
+    }
+    tracing::warn!("{}/{name} is left as it is, since another user is changing its folder: {error}", folder.resolved);
+    Ok(())
 }
 
 /// Changes to files that become durable together, at [`Batch::finish`].
@@ -94,29 +117,45 @@ impl<'r> Batch<'r> {
     pub fn remove(&mut self, path: &str) -> Result<()> {
         let (parent, name) = split_path(path);
         if let Some(folder) = self.root.folder(parent)? {
-            remove_entry(&folder, name).with_context(|| format!("remove {path}"))?;
+            despite_others(self.root, &folder, name, || Ok(remove_entry(&folder, name)?))
+                .with_context(|| format!("remove {path}"))?;
             self.changed_folders.insert(folder.real.clone());
         }
         Ok(())
     }
 
-    /// Returns whether the folder was empty, and so is gone.
+    /// Gives whatever is at `path` a hidden name that no one can foresee. Nothing is followed, read or lost.
+    pub fn move_aside(&mut self, path: &str) -> Result<()> {
+        let (parent, name) = split_path(path);
+        let folder = self.root.make_folder(parent)?;
+        let aside = format!(".{name}.{:016x}.aside~", rand::random::<u64>());
+        despite_others(self.root, &folder, name, || Ok(renameat(&folder.handle, name, &folder.handle, &*aside)?))
+            .with_context(|| format!("move {path} aside"))?;
+        tracing::warn!("{path} was in the way, and is moved aside as {aside}");
+        self.changed_folders.insert(folder.real.clone());
+        Ok(())
+    }
+
+    /// Returns whether the folder is gone.
     pub fn remove_if_empty(&mut self, path: &str) -> Result<bool> {
         let (parent, name) = split_path(path);
-        let Some(folder) = self.root.folder(parent)? else { return Ok(false) };
-        let removed = unlinkat(&folder.handle, name, UnlinkatFlags::RemoveDir).is_ok();
-        if removed {
-            self.root.forget_folders();
-            self.changed_folders.remove(&folder.real.join(name));
-            self.changed_folders.insert(folder.real.clone());
+        let Some(folder) = self.root.folder(parent)? else { return Ok(true) };
+        match unlinkat(&folder.handle, name, UnlinkatFlags::RemoveDir) {
+            Err(Errno::ENOENT) => return Ok(true),
+            Err(Errno::ENOTEMPTY | Errno::ENOTDIR | Errno::EBUSY) => return Ok(false),
+            result => result.with_context(|| format!("remove the folder {path}"))?,
         }
-        Ok(removed)
+        self.root.forget_folders();
+        self.changed_folders.remove(&folder.real.join(name));
+        self.changed_folders.insert(folder.real.clone());
+        Ok(true)
     }
 
     pub fn finish(mut self) -> Result<()> {
         self.changed_folders.extend(self.root.take_unsynced());
         in_parallel(&Vec::from_iter(self.changed_folders), |folder| {
-            File::open(folder)
+            // Opening a pipe that has taken the folder's place would never return.
+            (File::options().read(true).custom_flags(OFlag::O_DIRECTORY.bits()).open(folder))
                 .and_then(|handle| handle.sync_all())
                 .with_context(|| format!("sync {}", folder.display()))
         })
@@ -125,7 +164,8 @@ impl<'r> Batch<'r> {
     fn rename_into_place(&mut self, path: &str) -> Result<()> {
         let (parent, name) = split_path(path);
         let folder = self.root.make_folder(parent)?;
-        renameat(&folder.handle, temporary_name(name).as_str(), &folder.handle, name)?;
+        let rename = || Ok(renameat(&folder.handle, temporary_name(name).as_str(), &folder.handle, name)?);
+        despite_others(self.root, &folder, name, rename)?;
         self.changed_folders.insert(folder.real.clone());
         Ok(())
     }
@@ -153,21 +193,25 @@ pub fn write_files(root: &Root, files: &[NewFile]) -> Result<()> {
 fn stage(root: &Root, new: &NewFile) -> Result<()> {
     let (parent, name) = split_path(new.path);
     let folder = root.make_folder(parent)?;
+    Ok(despite_others(root, &folder, name, || write_temporary(&folder, name, new))?)
+}
+
+fn write_temporary(folder: &OpenFolder, name: &str, new: &NewFile) -> io::Result<()> {
     let create = || folder.open(&temporary_name(name), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, 0o600);
     let mut file = match create() {
-        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-            remove_entry(&folder, &temporary_name(name))?;
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            remove_entry(folder, &temporary_name(name))?;
             create()?
         }
         file => file?,
     };
     set_access(&file, new.mode, new.owner)?;
     file.write_all(new.content)?;
-    Ok(file.sync_all()?)
+    file.sync_all()
 }
 
 /// The owner goes first, because a change of owner clears the set-id bits.
-pub fn set_access(file: &File, mode: u32, (uid, gid): (u32, u32)) -> std::io::Result<()> {
+pub fn set_access(file: &File, mode: u32, (uid, gid): (u32, u32)) -> io::Result<()> {
     if can_set_owners() {
         fchown(file, Some(uid), Some(gid))?;
     }
@@ -185,7 +229,9 @@ fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> 
     let next = AtomicUsize::new(0);
     let worker = || std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed))).try_for_each(&work);
     std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..items.len().min(SYNCS_AT_ONCE)).map(|_| scope.spawn(worker)).collect();
+        // A machine that is short of memory or tasks gives fewer helpers, and this thread does the rest.
+        let start = |_| std::thread::Builder::new().stack_size(HELPER_STACK).spawn_scoped(scope, worker).ok();
+        let helpers: Vec<_> = (1..items.len().min(SYNCS_AT_ONCE)).map_while(start).collect();
         let own = worker();
         helpers.into_iter().map(|helper| helper.join().expect("a worker does not panic")).fold(own, Result::and)
     })

@@ -42,6 +42,17 @@ pub struct OpenFolder {
     pub real: PathBuf,
 }
 
+/// What stands where a folder must be, in a folder that other users can write to.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is a link or file that another user could have put there; remove it")]
+pub struct Planted(pub String);
+
+impl Planted {
+    pub fn behind(error: &anyhow::Error) -> Option<&Self> {
+        error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref()
+    }
+}
+
 /// The folder and the last name of an absolute path.
 pub fn split_path(path: &str) -> (&str, &str) {
     path.trim_end_matches('/').rsplit_once('/').unwrap_or(("", path))
@@ -65,6 +76,16 @@ impl Root {
     /// Whether this is the running machine, with its mounts, kernel and services.
     pub fn is_live(&self) -> bool {
         self.live
+    }
+
+    pub fn trusts(&self, uid: u32) -> bool {
+        self.trusted.contains(&uid)
+    }
+
+    /// Whether users that are not trusted can put things into the folder.
+    pub fn is_shared(&self, folder: &OpenFolder) -> io::Result<bool> {
+        let found = folder.handle.metadata()?;
+        Ok(found.mode() & 0o022 != 0 || !self.trusts(found.uid()))
     }
 
     /// Call after anything that mounts, renames or removes a folder.
@@ -123,6 +144,7 @@ impl Root {
         absent_as_none(stat).with_context(|| format!("look at {path}"))
     }
 
+    /// An error counts as absence, so use [`Root::stat`] where a wrong "no" would change the machine.
     pub fn exists(&self, path: &str) -> bool {
         matches!(self.stat(path), Ok(Some(_)))
     }
@@ -152,9 +174,13 @@ impl Root {
         if SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT != SFlag::S_IFLNK {
             return Ok(None);
         }
-        if !self.trusted.contains(&stat.st_uid) {
-            let link = format!("{}/{name}", folder.resolved);
-            return Err(io::Error::other(format!("{link} is a link that user {} made; remove it", stat.st_uid)));
+        let link = || format!("{}/{name}", folder.resolved);
+        // A hard link to one of root's links is root's too, whoever made it.
+        if (!self.trusts(stat.st_uid) || stat.st_nlink > 1) && self.is_shared(folder)? {
+            return Err(io::Error::other(Planted(link())));
+        }
+        if !self.trusts(stat.st_uid) {
+            return Err(io::Error::other(format!("{} is a link that user {} made; remove it", link(), stat.st_uid)));
         }
         folder.link_target(name).map(Some)
     }
@@ -195,6 +221,9 @@ impl Root {
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => match self.link_target(parent, name)? {
                 Some(_) if links >= MAX_LINKS => Err(Errno::ELOOP.into()),
                 Some(target) => self.walk(&target, create, links + 1),
+                None if self.is_shared(parent)? => {
+                    Err(io::Error::other(Planted(format!("{}/{name}", parent.resolved))))
+                }
                 None => Err(error),
             },
             Err(error) => Err(error),
@@ -219,13 +248,20 @@ impl OpenFolder {
         Ok(fstatat(&self.handle, name, AtFlags::AT_SYMLINK_NOFOLLOW)?)
     }
 
+    /// Whether `name` is the only name of the open file. One look shows both, so a link cannot come and go between.
+    pub fn is_only_name(&self, name: &str, file: &File) -> io::Result<bool> {
+        let (opened, named) = (file.metadata()?, self.stat(name)?);
+        Ok((named.st_dev, named.st_ino, named.st_nlink) == (opened.dev(), opened.ino(), 1))
+    }
+
     pub fn read(&self, name: &str) -> io::Result<Vec<u8>> {
-        let mut file = self.open(name, OFlag::O_RDONLY, 0)?;
-        if file.metadata()?.len() > MAX_FILE {
+        let file = self.open(name, OFlag::O_RDONLY, 0)?;
+        let size = file.metadata()?.len();
+        if size > MAX_FILE {
             return Err(io::Error::other(format!("it is larger than the limit of {} MiB", MAX_FILE >> 20)));
         }
-        let mut content = Vec::new();
-        file.read_to_end(&mut content)?;
+        let mut content = Vec::with_capacity(size as usize);
+        file.take(MAX_FILE).read_to_end(&mut content)?;
         Ok(content)
     }
 

@@ -23,8 +23,8 @@ pub struct Existing {
 
 impl Existing {
     /// The tokens that may go on serving as generated ones. Of several for a user, the last is the one in use.
-    pub fn kept_tokens(&self, ledger: &Ledger, extra_components: &[String]) -> BTreeMap<String, Secret> {
-        let wanted = |user: &str| is_managed(user, ledger) || extra_components.iter().any(|extra| extra == user);
+    pub fn kept_tokens(&self, ledger: &Ledger, extra_components: &BTreeSet<String>) -> BTreeMap<String, Secret> {
+        let wanted = |user: &str| is_managed(user, ledger) || extra_components.contains(user);
         let mut kept: BTreeMap<_, _> = (self.tokens.iter().filter(|row| wanted(row.user())))
             .map(|row| (row.user().to_owned(), Secret::new(row.expose_secret())))
             .collect();
@@ -47,10 +47,10 @@ pub struct Record {
 /// Adds the two files to `resources`, from the token rows among them.
 pub fn add_files(cx: &Context, resources: &mut Vec<Resource>, existing: Existing, ledger: &Ledger) -> Result<Record> {
     let settings = cx.settings;
-    let mut wanted: Vec<Row> = Vec::new();
+    let (mut wanted, mut seen) = (Vec::new(), BTreeSet::new());
     for resource in resources.iter() {
         match resource {
-            Resource::Token(row) if !wanted.contains(row) => wanted.push(row.clone()),
+            Resource::Token(row) if seen.insert(row) => wanted.push(row.clone()),
             _ => {}
         }
     }

@@ -108,6 +108,8 @@ impl Desired {
 
     fn add_pod(&mut self, mut pod: Pod, inputs: &mut Inputs) -> Result<()> {
         let (inputs, digest) = inputs.of(&pod.manifest.to_string(), &pod_users(&pod.manifest));
+        // With a uid of its own, the kubelet would take a changed pod for the same one.
+        pod.manifest["metadata"].as_object_mut().map(|metadata| metadata.shift_remove("uid"));
         pod.manifest["metadata"]["annotations"][INPUTS_ANNOTATION] = digest.into();
         let content = match pod.path.ends_with(".yaml") {
             true => yaml::write(&pod.manifest)?,

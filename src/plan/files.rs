@@ -1,6 +1,6 @@
 //! Desired files against those on the disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 
@@ -30,6 +30,8 @@ pub struct Observed {
     pub folders: BTreeMap<String, Found>,
     /// Left by a run that was killed.
     pub temporary_files: Vec<String>,
+    /// What has to be moved aside first. It is not among the entries.
+    pub obstacles: BTreeSet<String>,
     /// False without root privileges.
     pub owners_count: bool,
 }
@@ -77,6 +79,7 @@ impl FileStep<'_> {
 }
 
 pub struct FilePlan<'a> {
+    pub obstacles: Vec<&'a str>,
     pub folders: Vec<&'a Folder>,
     pub links: Vec<&'a Link>,
     pub logs: Vec<&'a Log>,
@@ -106,8 +109,10 @@ impl<'a> FilePlan<'a> {
         let points_right =
             |link: &Link| matches!(found(&link.path), Some(Found::Link(target)) if *target == link.target);
         let folders = desired.folders.iter().filter(|f| !fits(observed.folders.get(&f.path), f.mode, f.owner));
-        let logs = desired.logs.iter().filter(|log| !fits(found(&log.path), log.mode, log.owner));
+        let logs = desired.logs.iter().filter(|log| !matches!(found(&log.path), Some(Found::Link(_))));
+        let logs = logs.filter(|log| !fits(found(&log.path), log.mode, log.owner));
         let mut plan = Self {
+            obstacles: observed.obstacles.iter().map(String::as_str).filter(|path| in_scope(path)).collect(),
             folders: folders.filter(|folder| in_scope(&folder.path)).collect(),
             links: desired.links.iter().filter(|link| in_scope(&link.path) && !points_right(link)).collect(),
             logs: logs.filter(|log| in_scope(&log.path)).collect(),
@@ -166,6 +171,8 @@ impl<'a> FilePlan<'a> {
     /// Every change, and what the kubelet will do about the pods. Diffs are made only if asked for.
     pub fn describe(&self, desired: &Desired, with_diffs: bool) -> Vec<Change> {
         let entry = |path: &str| action(self.observed.entries.get(path));
+        let obstacles =
+            self.obstacles.iter().map(|path| Change::new(Action::Remove, "obstacle", *path).because("moved aside"));
         let folders = self.folders.iter().map(|folder| {
             let action = action(self.observed.folders.get(&folder.path));
             Change::new(action, "folder", &folder.path).because(access(folder.mode, folder.owner))
@@ -181,7 +188,8 @@ impl<'a> FilePlan<'a> {
             let file_name = step.path.strip_prefix(MANIFEST_FOLDER)?.trim_start_matches('/');
             Some(Change::new(Action::Stop, "pod", file_name.split('.').next()?))
         });
-        folders.chain(links).chain(logs).chain(files).chain(old_links).chain(pods).chain(old_pods).collect()
+        let entries = obstacles.chain(folders).chain(links).chain(logs).chain(files).chain(old_links);
+        entries.chain(pods).chain(old_pods).collect()
     }
 
     fn pod_change(&self, pod: &StaticPod) -> Option<Change> {
@@ -208,7 +216,7 @@ fn step<'a>(path: &'a str, new: Option<&'a ManagedFile>, found: Option<&'a Found
     step
 }
 
-pub(super) fn is_credential_table(path: &str) -> bool {
+pub fn is_credential_table(path: &str) -> bool {
     path.ends_with(".csv")
 }
 

@@ -14,7 +14,7 @@ mod resource;
 
 pub use change::{Action, Change, Effects, Mode};
 pub use desired::{Desired, FileKind, ManagedFile, Service, StaticPod};
-pub use files::{FilePlan, FileStep, Found, Observed, Origin};
+pub use files::{FilePlan, FileStep, Found, Observed, Origin, is_credential_table};
 pub use ledger::Ledger;
 pub use readers::pod_users;
 pub use resource::*;

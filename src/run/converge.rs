@@ -68,6 +68,9 @@ impl Pass<'_> {
         let acts = self.mode == Mode::Apply && self.runs_live(Stage::Activate);
         let (mut state, mut rendered) = loop {
             let mut state = State::load(root, state_folder(settings.phase))?;
+            if !state.is_stored {
+                trial.recall_logins(&mut state.ledger);
+            }
             let rendered = render::render(&inputs, &mut state)?;
             let cx = inputs.context(&rendered.tokens);
             // The files may have been edited while this master waited.

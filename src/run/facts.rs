@@ -26,7 +26,7 @@ pub fn machine(root: &Root, settings: &Settings) -> Result<Machine> {
     let hostname = full_name.trim().split('.').next().filter(|name| !name.is_empty()).unwrap_or("localhost").to_owned();
     let os_release = text("/etc/os-release")?;
     let os = os_release.lines().find_map(|line| line.strip_prefix("ID=")).unwrap_or_default().trim_matches(['"', '\'']);
-    let has_unit = |name| UNIT_FOLDERS.iter().any(|folder| root.exists(&format!("{folder}/{name}.service")));
+    let has_docker_unit = has_unit(root, "docker")?;
     let (passwd, group) = (text("/etc/passwd")?, text("/etc/group")?);
     let mut machine = Machine {
         live,
@@ -35,10 +35,10 @@ pub fn machine(root: &Root, settings: &Settings) -> Result<Machine> {
         os: os.to_owned(),
         kube_home: if matches!(os, "coreos" | "flatcar") { "/opt/kubernetes" } else { "/home/kubernetes" },
         cgroup_v2: !live || statfs("/sys/fs/cgroup").is_ok_and(|fs| fs.filesystem_type() == CGROUP2_SUPER_MAGIC),
-        has_container_runtime: !live || has_unit("containerd") || has_unit("docker"),
-        has_docker_unit: has_unit("docker"),
-        containerd_configures_itself: root.exists("/etc/profile.d/containerd_env.sh"),
         script_units: super::takeover::script_units(root),
+        has_container_runtime: !live || has_docker_unit || has_unit(root, "containerd")?,
+        has_docker_unit,
+        containerd_configures_itself: root.stat("/etc/profile.d/containerd_env.sh")?.is_some(),
         users: accounts(&passwd, |ids| Some(Owner { uid: ids.next()?, gid: ids.next()? })),
         groups: accounts(&group, |ids| ids.next()),
         ..Machine::default()
@@ -55,6 +55,11 @@ pub fn machine(root: &Root, settings: &Settings) -> Result<Machine> {
         machine.etcd_address = machine.etcd_address.or(fallback);
     }
     Ok(machine)
+}
+
+fn has_unit(root: &Root, name: &str) -> Result<bool> {
+    let found = UNIT_FOLDERS.iter().find_map(|folder| root.stat(&format!("{folder}/{name}.service")).transpose());
+    Ok(found.transpose()?.is_some())
 }
 
 fn architecture(settings: &Settings) -> &'static str {
@@ -144,13 +149,17 @@ pub fn release(settings: &Settings, machine: &Machine, folders: ReleaseFolders) 
     let version = (settings[KUBE_VERSION].clone())
         .or_else(|| tagged.iter().find_map(|image| Version::parse(image_tags.get(*image)?).ok()))
         .or_else(|| machine.live.then(|| kubelet_version(&folders.kubelet))?);
-    let bundle = folders.templates.is_dir().then_some(Bundle { folder: folders.templates });
+    let bundle = {
+        // An I/O error that passed for a release without templates would remove every addon.
+        let is_there = folders.templates.try_exists().context("look for the release's templates")?;
+        is_there.then_some(Bundle { folder: folders.templates })
+    };
     Ok(version.map(|version| Release { version, image_tags, bundle }))
 }
 
 fn image_tags(folder: &Path) -> std::io::Result<BTreeMap<String, String>> {
     let mut tags = BTreeMap::new();
-    for entry in folder.is_dir().then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
+    for entry in folder.try_exists()?.then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
         let entry = entry?;
         if let Some(image) = entry.file_name().to_string_lossy().strip_suffix(".docker_tag") {
             tags.insert(image.to_owned(), std::fs::read_to_string(entry.path())?.trim().to_owned());

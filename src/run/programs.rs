@@ -26,7 +26,7 @@ pub fn observe(root: &Root, settings: &Settings, machine: &Machine, installs: bo
         // A link to the preinstalled program is the helper's own, and no second copy.
         let preinstalled = format!("{}/bin/{}", machine.kube_home, split_path(&path).1);
         let is_program = |found| !matches!(found, Found::Link(target) if target == preinstalled);
-        if coming.contains(&path) || root.exists(&path) && entry(root, &path)?.is_some_and(is_program) {
+        if coming.contains(&path) || root.stat(&path)?.is_some() && entry(root, &path)?.is_some_and(is_program) {
             programs.present.insert(path);
         }
     }

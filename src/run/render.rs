@@ -55,8 +55,7 @@ pub fn render(inputs: &Inputs, state: &mut State) -> Result<Rendered> {
     if settings.is_master() {
         existing.tokens = sound_rows(root, paths::KNOWN_TOKENS, state)?.unwrap_or_default();
         existing.passwords = sound_rows(root, paths::BASIC_AUTH, state)?;
-        let extra: Vec<_> =
-            settings[EXTRA_STATIC_AUTH_COMPONENTS].iter().map(|name| format!("system:{name}")).collect();
+        let extra = settings[EXTRA_STATIC_AUTH_COMPONENTS].iter().map(|name| format!("system:{name}")).collect();
         tokens.kept = existing.kept_tokens(&state.ledger, &extra);
         tokens.kept.extend(options.tokens.held.clone());
     }

@@ -40,7 +40,7 @@ fn generated_tokens(root: &Root) -> Result<BTreeMap<String, Secret>> {
     facts::link_master_disk(root)?;
     let ledger = State::load(root, state_folder(Phase::Master))?.ledger;
     let rows = credentials::read(&root.read(paths::KNOWN_TOKENS)?.unwrap_or_default())?.rows;
-    let mut tokens = Existing { tokens: rows, passwords: None }.kept_tokens(&ledger, &[]);
+    let mut tokens = Existing { tokens: rows, passwords: None }.kept_tokens(&ledger, &[].into());
     tokens.retain(|user, _| ledger.users.contains(user));
     ensure!(!tokens.is_empty(), "this machine has no generated tokens; apply it as a master first");
     Ok(tokens)

@@ -73,7 +73,7 @@ impl Storage {
         self.wait_for(&what, "stop what uses it", || mounted_elsewhere || !disks::is_busy(device))?;
 
         let preparation = preparation(device, &contents(device)?)?;
-        if let Some(data) = volume.irreplaceable.as_ref().filter(|data| data.exists()) {
+        if let Some(data) = volume.irreplaceable.as_ref().filter(|data| data.try_exists().unwrap_or(true)) {
             let (data, device) = (data.display(), device.display());
             ensure!(
                 preparation != Preparation::Format,

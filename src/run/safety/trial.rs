@@ -12,11 +12,12 @@ use super::turn::{Masters, Wait};
 use super::{Component, Failed, Monitor, Turn};
 use crate::apply::services::Services;
 use crate::host::Root;
-use crate::model::{Context, pki};
-use crate::plan::{Desired, READY_MARKER, digest};
+use crate::model::{Account, Context, pki};
+use crate::plan::{Desired, Ledger, READY_MARKER, digest};
 use crate::run::Options;
+use crate::settings::keys::EXTRA_STATIC_AUTH_COMPONENTS;
 use crate::settings::revision::{Revision, is_credential, is_irreversible};
-use crate::settings::value::Value;
+use crate::settings::value::{List, Value};
 use crate::settings::{Fault, KUBE_ENV, Phase, Settings, Version, unsafe_changes};
 
 /// How long a revoked secret may stay valid while a master waits for its turn.
@@ -74,6 +75,15 @@ impl<'a> Trial<'a> {
 
     pub fn objection_to(&self, release: &Version) -> Option<Fault> {
         unsafe_changes::in_release(&Version::parse(&self.history.as_ref()?.release).ok()?, release, self.settings)
+    }
+
+    /// Tells a ledger that starts anew which logins came from metadata, or one that has left it would live on.
+    pub fn recall_logins(&self, ledger: &mut Ledger) {
+        let Some(History { good, .. }) = &self.history else { return };
+        let given = Account::ALL.iter().filter_map(|account| good.get(account.key?.name));
+        ledger.given_tokens = given.map(|token| ledger.digest(token.as_bytes())).collect();
+        let extra = good.get(EXTRA_STATIC_AUTH_COMPONENTS.name).and_then(|text| <List>::parse(text).ok());
+        ledger.users = extra.unwrap_or_default().iter().map(|name| format!("system:{name}")).collect();
     }
 
     /// The changed keys that could make a component fail.
