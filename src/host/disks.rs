@@ -102,12 +102,12 @@ pub fn format(device: &Path) -> Result<()> {
 
 /// Makes the repairs of an ext file system that need no decision, and fails if others are needed.
 pub fn repair(device: &Path) -> Result<()> {
-    const ERRORS_LEFT: i32 = 4;
+    const REPAIRED: i32 = 1 | 2;
     const COULD_NOT_CHECK: i32 = 8;
     // Where e2fsck is missing or older than the file system, the kernel alone judges it.
     let Ok(e2fsck) = Tool::find("e2fsck") else { return Ok(()) };
     let output = e2fsck.output(&[&"-p", &device], "")?;
-    if output.status.code().is_some_and(|code| code & (ERRORS_LEFT | COULD_NOT_CHECK) == ERRORS_LEFT) {
+    if output.status.code().is_none_or(|code| code & !REPAIRED != 0 && code & COULD_NOT_CHECK == 0) {
         let device = device.display();
         e2fsck.check(output).with_context(|| format!("{device} is damaged; take a snapshot, then run e2fsck on it"))?;
     }

@@ -51,6 +51,11 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let args = args.when(uses_systemd_cgroups(cx), |args| args.set("cgroup-driver", "systemd"));
 
     let options = Options { args: &args, config: &config };
+    let allows_cgroup_v1 = config["failCgroupV1"] == false || args.values("fail-cgroupv1").last() == Some("false");
+    if cx.release.since(35) && !cx.machine.cgroup_v2 && !allows_cgroup_v1 {
+        let remedy = "boot it with cgroup v2, or set `failCgroupV1: false` in kubelet-config";
+        resources.push(Resource::Warning(format!("the kubelet refuses this machine's cgroup v1; {remedy}")));
+    }
     let oom_score = options.number("oom-score-adj", "oomScoreAdj").unwrap_or(OOM_SCORE);
     let health = options.health();
     let has_watchdog = cx.release.since(32) && !options.turn_off("SystemdWatchdog");
