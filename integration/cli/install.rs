@@ -23,13 +23,13 @@ fn publish(machine: &Scratch, keys: &str, files: &[(&str, &[u8])]) {
     machine.set(&format!("{keys}_HASH"), &Checksum::sha256(&archive).to_string());
 }
 
-fn publish_server(machine: &Scratch, version: &str, kubelet: &[u8]) {
+pub fn publish_server(machine: &Scratch, version: &str, kubelet: &[u8]) {
     let tag = ("kubernetes/server/bin/kube-proxy.docker_tag", version.as_bytes());
     publish(machine, "SERVER_BINARY_TAR", &[tag, ("kubernetes/server/bin/kubelet", kubelet)]);
 }
 
 /// A node that is to install 1.33.
-fn node() -> Scratch {
+pub fn node() -> Scratch {
     let node = Scratch::node();
     node.unset("KUBE_VERSION");
     for keys in ["CRICTL_TAR", "CNI_TAR", "MOUNTER_TAR"] {

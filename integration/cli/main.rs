@@ -2,6 +2,7 @@
 
 mod apply;
 mod credentials;
+mod faults;
 mod install;
 mod last_good;
 mod messy_input;
