@@ -32,12 +32,15 @@ def test_the_static_binary_runs_in_a_root_with_only_busybox(tmp_path):
         pytest.skip("needs the binary of packaging/build in CONFIGURE_HELPER")
     shutil.copy(product.binary(), tmp_path / "configure-helper")
     shutil.copy(debian.image_root() / "bin/busybox", tmp_path)
+    (tmp_path / "dev").mkdir()
+    run("cp", "--archive", "/dev/null", "/dev/random", "/dev/urandom", tmp_path / "dev")
     run("unshare", "--net", "chroot", tmp_path, "/busybox", "sh", "-c", "/configure-helper demo /demo")
     assert list(tmp_path.glob("demo/**/kube-apiserver.manifest"))
 
 
 def test_the_package_changes_nothing_until_its_unit_is_enabled(lan, dist):
     node = Cluster.from_init(lan).bare_node()
+    node.run("systemctl", "is-system-running", "--wait", check=False)
     before, requests = observe.files(node, "/etc"), len(lan.metadata.requests)
     node.run("dpkg", "--install", node.offer(next(dist.glob("*.deb"))))
     assert observe.files(node, "/etc") == before
