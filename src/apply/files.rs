@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag};
 use nix::unistd::fchownat;
 
@@ -126,12 +125,5 @@ fn give_contents(root: &Root, folder: &OpenFolder, owner: Owner, depth: usize) -
 /// Works in place: a running pod has the file open, and its mount pins it.
 fn prepare_log(root: &Root, log: &Log) -> Result<()> {
     let (parent, name) = split_path(&log.path);
-    let folder = root.make_folder(parent)?;
-    Ok(durable::despite_others(root, &folder, name, || {
-        let file = folder.open(name, OFlag::O_RDONLY | OFlag::O_CREAT, 0o600)?;
-        if !file.metadata()?.is_file() || !folder.is_only_name(name, &file)? {
-            return Err(Errno::EMLINK.into());
-        }
-        durable::set_access(&file, log.mode, ids(log.owner))
-    })?)
+    Ok(durable::set_access_in_place(root, &*root.make_folder(parent)?, name, log.mode, ids(log.owner))?)
 }

@@ -46,7 +46,7 @@ pub fn can_set_owners() -> bool {
 pub fn is_interference(error: &io::Error) -> bool {
     use Errno::*;
     let errno = error.raw_os_error().map(Errno::from_raw);
-    matches!(errno, Some(ENOENT | EINVAL | EEXIST | EISDIR | ENOTDIR | ENOTEMPTY | ELOOP | EMLINK | ENXIO | EAGAIN))
+    matches!(errno, Some(ENOENT | EINVAL | EEXIST | EISDIR | ENOTDIR | ENOTEMPTY | ELOOP | ENXIO | EAGAIN))
 }
 
 /// Does `work` on `name` in `folder`. A user who can write there, and gets in its way, holds up only that one file.
@@ -216,6 +216,24 @@ pub fn set_access(file: &File, mode: u32, (uid, gid): (u32, u32)) -> io::Result<
         fchown(file, Some(uid), Some(gid))?;
     }
     file.set_permissions(Permissions::from_mode(mode))
+}
+
+/// For a file that must keep its inode; it is made if it is missing. A link of either kind is passed over.
+pub fn set_access_in_place(
+    root: &Root,
+    folder: &OpenFolder,
+    name: &str,
+    mode: u32,
+    owner: (u32, u32),
+) -> io::Result<()> {
+    despite_others(root, folder, name, || {
+        let file = folder.open(name, OFlag::O_RDONLY | OFlag::O_CREAT, 0o600)?;
+        if file.metadata()?.is_file() && folder.is_only_name(name, &file)? {
+            return set_access(&file, mode, owner);
+        }
+        tracing::warn!("{}/{name} is a hard link or no plain file, so its owner and mode stay", folder.resolved);
+        Ok(())
+    })
 }
 
 fn remove_entry(folder: &OpenFolder, name: &str) -> nix::Result<()> {

@@ -1,7 +1,6 @@
 //! Deals with what upstream's boot script left and no component asks for.
 
 use anyhow::{Context, Result};
-use nix::fcntl::OFlag;
 
 use super::facts;
 use crate::apply::State;
@@ -64,8 +63,7 @@ pub fn close_secrets(root: &Root, desired: &Desired, mode: Mode) -> Result<Effec
         }
         if mode == Mode::Apply {
             let (parent, name) = split_path(path);
-            let file = root.make_folder(parent)?.open(name, OFlag::O_RDONLY, 0);
-            file.and_then(|file| durable::set_access(&file, 0o600, (owner.uid, owner.gid)))
+            durable::set_access_in_place(root, &*root.make_folder(parent)?, name, 0o600, (owner.uid, owner.gid))
                 .with_context(|| format!("close {path} to other users"))?;
         }
         effects.changes.push(Change::new(Action::Update, "file", path).because("every user could read it"));

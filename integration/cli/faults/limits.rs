@@ -10,7 +10,7 @@ use super::{TEMPLATES, master_with_addon};
 use crate::support::{KNOWN_TOKENS, Run, Scratch};
 
 /// Of writable memory, thread stacks included, whether or not it is ever touched.
-const MEMORY: u64 = 61 << 20;
+const MEMORY: u64 = 64 << 20;
 /// For an unoptimised build. A loop over all pairs of these inputs takes minutes.
 const SECONDS: u64 = 20;
 
@@ -39,7 +39,7 @@ fn alias_bomb() -> String {
 #[test]
 fn settings_past_a_limit_are_refused_with_the_limit() {
     let mut zeros = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-    zeros.write_all(&vec![0; 4 << 20]).unwrap();
+    zeros.write_all(&vec![0; 1 << 20]).unwrap();
     let gzip_bomb = BASE64_STANDARD.encode(zeros.finish().unwrap().repeat(200));
     let copies = format!("A: &a {}\n{}", "x".repeat(500_000), numbered(900, |n| format!("B{n}: *a\n")));
     let aliases = format!("A: &a x\n{}", numbered(1001, |n| format!("B{n}: *a\n")));

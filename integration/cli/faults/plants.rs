@@ -71,3 +71,16 @@ fn a_copy_of_a_manifest_cannot_keep_the_old_pod_running() {
     master.set("KUBE_BEARER_TOKEN", "new").apply().says(&format!("{copy} was in the way"));
     assert!(!master.path(&copy).exists() && master.path(own).exists());
 }
+
+#[test]
+fn closing_the_scripts_secrets_passes_over_a_hard_link() {
+    let master = Scratch::master();
+    master.apply();
+    let (victim, folder) =
+        (master.write("/victim", "precious").path("/victim"), master.path("/etc/srv/kubernetes/old"));
+    fs::set_permissions(&victim, Permissions::from_mode(0o644)).unwrap();
+    fs::create_dir(&folder).unwrap();
+    fs::hard_link(&victim, folder.join("kubeconfig")).unwrap();
+    master.apply().says("is a hard link");
+    assert_eq!(victim.metadata().unwrap().permissions().mode() & 0o777, 0o644);
+}

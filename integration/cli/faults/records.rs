@@ -78,3 +78,13 @@ fn several_runs_at_once_take_turns() {
         assert_eq!(master.secrets_of(KNOWN_TOKENS, "admin"), [token]);
     }
 }
+
+#[test]
+fn only_what_is_on_record_is_removed() {
+    const FOLDER: &str = "/etc/kubernetes/addons/ip-masq-agent";
+    let master = master_with_addon(2);
+    master.apply();
+    master.write(&format!("{FOLDER}/own.yaml"), "kind: ConfigMap").unset("ENABLE_IP_MASQ_AGENT").apply();
+    let left: Vec<_> = master.path(FOLDER).read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    assert_eq!(left, ["own.yaml"]);
+}
