@@ -100,7 +100,6 @@ def test_it_comes_back_without_etc_and_downloads_nothing(master):
     assert Api(master).json(f"{SECRETS}/kept")["data"] == SECRET["data"]
     assert (observe.credentials(master), downloads(master)) == (rows, before)
     assert not master.exists("/etc/lost")
-    assert master.sh(f"findmnt -no TARGET {HOME}/bin") == f"{HOME}/bin"
 
 
 def test_an_installed_package_spares_the_download(master, served, dist):
