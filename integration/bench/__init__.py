@@ -1,0 +1,1 @@
+"""Times configure-helper beside upstream's scripts and kubeadm. docs/performance.md gives the method."""
