@@ -5,6 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::signal::{self, Signal};
+use nix::unistd::Pid;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// The kernel keeps no more of a process's name.
@@ -54,6 +57,18 @@ pub fn of_program(name: &str, port: Option<&str>) -> Result<Vec<u32>> {
     let mut pids = on_host_network(name)?;
     pids.retain(|&pid| port.is_none_or(|port| command_line(pid).contains(&format!(":{port}"))));
     Ok(pids)
+}
+
+pub fn has_argument(pid: u32, argument: &str) -> bool {
+    command_line(pid).split('\0').any(|word| word == argument)
+}
+
+/// One that has ended already is no error.
+pub fn kill(pid: u32) -> Result<()> {
+    match signal::kill(Pid::from_raw(pid.try_into()?), Signal::SIGKILL) {
+        Err(Errno::ESRCH) => Ok(()),
+        sent => sent.with_context(|| format!("end process {pid}")),
+    }
 }
 
 fn command_line(pid: u32) -> String {

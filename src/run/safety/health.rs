@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::future::join_all;
 
+use super::drain::Drain;
 use crate::apply::services::Services;
 use crate::host::{Root, logs, process};
 use crate::model::{Account, Context, pki};
@@ -105,12 +106,14 @@ struct Lives {
     /// Each start that was seen, and whether it counts.
     starts: BTreeMap<String, bool>,
     dead_since: Option<Instant>,
+    drain: Drain,
 }
 
 struct Sight {
     starts: Vec<String>,
     is_alive: bool,
-    old_one_lives: bool,
+    /// The processes from before it was last configured.
+    old: Vec<u32>,
 }
 
 pub struct Monitor<'a> {
@@ -183,11 +186,16 @@ impl<'a> Monitor<'a> {
         let new_starts: Vec<_> = sight.starts.iter().filter(|start| !lives.starts.contains_key(*start)).collect();
         if !new_starts.is_empty() {
             // While the old process holds the port, the new one cannot have it.
-            let counts = !sight.old_one_lives && self.has_what_it_needs(component).await;
+            let counts = sight.old.is_empty() && self.has_what_it_needs(component).await;
             lives.starts.extend(new_starts.into_iter().map(|start| (start.clone(), counts)));
             lives.dead_since = None;
         }
-        ensure!(!sight.old_one_lives, "the old process is still running");
+        if !sight.old.is_empty() {
+            if let (API_SERVER, Source::Pod(_, manifest)) = (component.name, component.source) {
+                lives.drain.hasten(&sight.old, manifest, component.url).await?;
+            }
+            bail!("the old process is still running");
+        }
         if sight.is_alive {
             lives.dead_since = None;
             return self.serves(component).await;
@@ -214,7 +222,7 @@ impl<'a> Monitor<'a> {
             Source::Unit { unit, .. } => {
                 let status = self.services.systemd.status(unit).await?.ok_or_else(|| anyhow!("it is not loaded"))?;
                 let starts = (0..=self.services.systemd.restarts(&status).await?).map(|count| count.to_string());
-                return Ok(Sight { starts: starts.collect(), is_alive: status.is_active(), old_one_lives: false });
+                return Ok(Sight { starts: starts.collect(), is_alive: status.is_active(), old: Vec::new() });
             }
         };
         // Only what started after the manifest was written can run from it.
@@ -223,12 +231,13 @@ impl<'a> Monitor<'a> {
         // Logs of an earlier boot are still there. A container shares the kernel's uptime, but not its first process.
         let age = age.min(process::age(1).unwrap_or(age));
         let processes = process::of_program(&component.process.program, component.process.distinguishing_port())?;
-        let ages: Vec<_> = processes.into_iter().filter_map(process::age).collect();
+        let living = processes.into_iter().filter_map(|pid| Some((pid, process::age(pid)?)));
+        let (new, old): (Vec<_>, Vec<_>) = living.partition(|(_, lived)| *lived <= age);
         let logs = logs::starts(&pod.object_name, &pod.container, self.hostname, SystemTime::now() - age);
         Ok(Sight {
             starts: logs.iter().map(|log| log.to_string_lossy().into_owned()).collect(),
-            is_alive: ages.iter().any(|lived| *lived <= age),
-            old_one_lives: ages.iter().any(|lived| *lived > age),
+            is_alive: !new.is_empty(),
+            old: old.into_iter().map(|(pid, _)| pid).collect(),
         })
     }
 

@@ -1,5 +1,6 @@
 //! Makes a bad edit harmless: refuses unsafe changes, checks health, rolls back, and has masters take turns.
 
+mod drain;
 mod health;
 mod history;
 mod trial;
