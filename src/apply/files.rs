@@ -35,9 +35,21 @@ pub fn set_aside(root: &Root, plan: &FilePlan, state: &mut State) {
     }
 }
 
-pub fn apply(root: &Root, desired: &Desired, plan: &FilePlan, state: &mut State) -> Result<()> {
+/// Puts the plan on record, and writes the files in `first`.
+pub fn begin(root: &Root, plan: &FilePlan, state: &mut State, first: &BTreeSet<String>) -> Result<()> {
     // On record before it exists, so that a later run can remove it whenever this one stops.
     state.store(root, plan.ledger.including(&state.ledger))?;
+    if first.is_empty() { Ok(()) } else { durable::write_files(root, &new_files(plan, |path| first.contains(path))) }
+}
+
+/// Does all that [`begin`] has left.
+pub fn finish(
+    root: &Root,
+    desired: &Desired,
+    plan: &FilePlan,
+    state: &mut State,
+    first: &BTreeSet<String>,
+) -> Result<()> {
     let mut batch = Batch::new(root);
     state.sweep(root, &mut batch)?;
     plan.obstacles.iter().try_for_each(|path| batch.move_aside(path))?;
@@ -49,11 +61,7 @@ pub fn apply(root: &Root, desired: &Desired, plan: &FilePlan, state: &mut State)
             result => result?,
         }
     }
-    let writes = plan.files.iter().filter_map(|step| Some((step.path, step.new?)));
-    let writes: Vec<_> = writes
-        .map(|(path, file)| NewFile { path, content: &file.content, mode: file.mode, owner: ids(file.owner) })
-        .collect();
-    let staged = batch.stage(&writes)?;
+    let staged = batch.stage(&new_files(plan, |path| !first.contains(path)))?;
     for log in &plan.logs {
         prepare_log(root, log).with_context(|| format!("prepare the log file {}", log.path))?;
     }
@@ -80,6 +88,13 @@ fn remove_emptied_folders(desired: &Desired, earlier: &Ledger, now: &Ledger, bat
         }
     }
     Ok(())
+}
+
+fn new_files<'a>(plan: &FilePlan<'a>, is_due: impl Fn(&str) -> bool) -> Vec<NewFile<'a>> {
+    let writes = plan.files.iter().filter(|step| is_due(step.path)).filter_map(|step| Some((step.path, step.new?)));
+    writes
+        .map(|(path, file)| NewFile { path, content: &file.content, mode: file.mode, owner: ids(file.owner) })
+        .collect()
 }
 
 fn original(path: &str) -> String {

@@ -7,6 +7,7 @@ use super::render::{self, Inputs, Rendered};
 use super::{Stage, network, takeover};
 use crate::apply::services::{Activation, Outcome, Services};
 use crate::apply::{self, State, kernel};
+use crate::model::Runtime;
 use crate::plan::{Effects, FilePlan, Mode};
 
 impl Pass<'_> {
@@ -46,12 +47,24 @@ impl Pass<'_> {
             self.report.changes.extend(observed.prepare().await?);
         }
 
+        // The kubelet waits for containerd's restart, the longest step of a boot. Unlike Docker, it adds no firewall rules.
+        let runtime = Runtime::Containerd.unit().unwrap_or_default();
+        let unhindered = activation.as_ref().filter(|_| plan.obstacles.is_empty());
+        let first = unhindered.map(|activation| activation.needed_ahead(runtime)).unwrap_or_default();
+        if mode == Mode::Apply {
+            apply::files::begin(root, &plan, state, &first)?;
+        }
+        if let Some(activation) = activation.as_mut().filter(|_| !first.is_empty()) {
+            activation.restart_ahead(runtime).await;
+        }
+
         let with_kernel = self.runs_live(Stage::Configure);
         let (written, network) = std::thread::scope(|scope| {
             let (settings, release) = (inputs.settings, inputs.release);
             let network =
                 with_kernel.then(|| scope.spawn(|| network::converge(settings, release, mode, options.timeout)));
-            let written = if mode == Mode::Apply { apply::files::apply(root, desired, &plan, state) } else { Ok(()) };
+            let written =
+                if mode == Mode::Apply { apply::files::finish(root, desired, &plan, state, &first) } else { Ok(()) };
             (written, network.map(|thread| thread.join().expect("the firewall thread does not panic")))
         });
         written?;

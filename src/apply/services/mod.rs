@@ -3,6 +3,7 @@
 //! A run calls [`Services::observe`] and [`Activation::prepare`] before it writes a file,
 //! [`Activation::activate`] after the last one, and [`Activation::confirm`] as late as it can.
 
+mod head_start;
 mod observe;
 mod records;
 mod scores;
@@ -74,7 +75,15 @@ impl<'a> Services<'a> {
     /// a unit whose file is among them and no longer desired is stopped.
     pub async fn observe(self, changing: BTreeSet<String>, mode: Mode) -> Result<Activation<'a>> {
         let steps = self.steps(&changing).await?;
-        Ok(Activation { services: self, changing, mode, steps, started: BTreeMap::new(), settled: Instant::now() })
+        Ok(Activation {
+            services: self,
+            changing,
+            mode,
+            steps,
+            ahead: None,
+            started: BTreeMap::new(),
+            settled: Instant::now(),
+        })
     }
 
     fn records(&self) -> Records<'a> {
@@ -87,6 +96,8 @@ pub struct Activation<'a> {
     changing: BTreeSet<String>,
     mode: Mode,
     steps: Steps<'a>,
+    /// The restart that was queued before the last file was written.
+    ahead: Option<Change>,
     started: BTreeMap<String, Invocation>,
     settled: Instant,
 }
@@ -164,6 +175,7 @@ impl Activation<'_> {
             let foreseen = self.steps.reload.take();
             self.steps = services.steps(&self.changing).await?;
             self.steps.reload = foreseen.or(self.steps.reload.take());
+            self.join_restart_ahead();
         }
         if let Some(reload) = &self.steps.reload {
             services.systemd.reload().await?;

@@ -25,6 +25,8 @@ pub struct UnitStep<'a> {
     pub main_pid: Option<u32>,
     /// A start or a restart.
     pub start: Option<Change>,
+    /// systemd has the job for it already.
+    pub is_queued: bool,
 }
 
 impl<'a> Services<'a> {
@@ -48,7 +50,7 @@ impl<'a> Services<'a> {
             let mut start = decide(service, &observed, changing);
             steps.stops.extend(start.take_if(|change| change.action == Action::Stop));
             let main_pid = status.and_then(|status| status.invocation.as_ref()?.main_pid);
-            steps.units.push(UnitStep { service, observed, main_pid, start });
+            steps.units.push(UnitStep { service, observed, main_pid, start, is_queued: false });
         }
         let reason = self.reload_reason(&steps, &redefined, &statuses).await?;
         steps.reload = reason.map(|reason| Change::new(Action::Reload, "manager", "systemd").because(reason));

@@ -59,7 +59,7 @@ impl Services<'_> {
         }
         tracing::debug!(unit = name, action = %change.action, "{change}");
         let result = match change.action {
-            Action::Restart => self.systemd.restart(name).await,
+            Action::Restart if !step.is_queued => self.systemd.restart(name).await,
             _ => self.systemd.start(name).await,
         };
         match result {

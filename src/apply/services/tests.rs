@@ -31,6 +31,7 @@ struct Machine {
     kubelet_unit: String,
     kubelet_score: Option<i32>,
     has_detector: bool,
+    restarts_ahead: bool,
 }
 
 impl Machine {
@@ -46,6 +47,7 @@ impl Machine {
             kubelet_unit,
             kubelet_score: None,
             has_detector: true,
+            restarts_ahead: false,
         }
     }
 
@@ -86,6 +88,9 @@ impl Machine {
                 .map_or_else(|| fs::remove_file(&real), |file| fs::write(&real, &file.content))
                 .unwrap();
             self.written.insert(path.clone());
+        }
+        if self.restarts_ahead && activation.needed_ahead(RUNTIME) == [CONFIG.to_owned()].into() {
+            activation.restart_ahead(RUNTIME).await;
         }
         let mut outcome = if until == Until::End { activation.activate().await.unwrap() } else { Outcome::default() };
         outcome.changes.extend(stops);
@@ -259,4 +264,17 @@ async fn an_oom_score_is_corrected_and_a_refusal_is_a_warning() {
     assert!(outcome.warnings[0].starts_with("kubelet.service does not have oom_score_adj -1001"), "{outcome:?}");
     assert_eq!(outcome.changes, []);
     process.kill().await.unwrap();
+}
+
+#[tokio::test]
+async fn at_boot_the_runtime_restarts_ahead_of_the_other_files_and_only_once() {
+    let mut machine = Machine::booted();
+    machine.has_detector = false;
+    machine.restarts_ahead = true;
+    let log = machine.apply().await;
+    assert_eq!(log, ["restart containerd.service", "start containerd.service", "start kubelet.service"]);
+    assert_eq!(machine.apply().await, NOTHING);
+
+    machine.config = "second";
+    assert_eq!(machine.apply().await, ["restart containerd.service"]);
 }

@@ -53,7 +53,7 @@ impl Job {
         }
     }
 
-    async fn queue(self, bus: &Bus, unit: &str) -> Result<OwnedObjectPath> {
+    pub(super) async fn queue(self, bus: &Bus, unit: &str) -> Result<OwnedObjectPath> {
         bus.ask(|manager| async move {
             let (unit, mode) = (unit.to_owned(), "replace".to_owned());
             match self {

@@ -120,6 +120,11 @@ impl Systemd {
         self.bring_up(Job::Restart, name).await.with_context(|| format!("restart {name}"))
     }
 
+    /// Does not wait. A later [`Systemd::start`] joins the job, or finds it done.
+    pub async fn queue_restart(&self, name: &str) -> Result<()> {
+        Job::Restart.queue(&self.bus, name).await.map(drop)
+    }
+
     pub async fn stop(&self, name: &str) -> Result<()> {
         let stop = async {
             unless_refused(Job::Stop.run(&self.bus, name).await, "NoSuchUnit")?;
