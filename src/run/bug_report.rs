@@ -1,5 +1,6 @@
 //! `report`: one archive for a bug report, with no secret in it.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use serde_json::json;
 
 use super::status::{self, now};
 use super::{Options, recover};
-use crate::format::credentials;
+use crate::format::credentials::{self, Row};
 use crate::host::Root;
 use crate::host::journal::Journal;
 use crate::model::paths;
@@ -60,7 +61,8 @@ pub async fn write(options: &Options, file: &Path) -> Result<()> {
         }
     }
     // The journal holds whatever other programs chose to print.
-    let secrets = secrets(root, current.iter().chain(&last_good))?;
+    let fragments = Fragments::of(parts.iter().map(|(_, text)| text.as_str()));
+    let secrets = secrets(root, current.iter().chain(&last_good), &fragments)?;
     let finder =
         aho_corasick::AhoCorasick::builder().match_kind(aho_corasick::MatchKind::LeftmostLongest).build(&secrets)?;
     let parts = parts.into_iter().map(|(name, text)| (name, finder.replace_all(&text, &vec![HIDDEN; secrets.len()])));
@@ -88,13 +90,43 @@ fn without_url_secrets(text: &str) -> String {
     text.split(' ').map(|word| if is_telling(word) { HIDDEN } else { word }).collect::<Vec<_>>().join(" ")
 }
 
-fn secrets<'a>(root: &Root, settings: impl Iterator<Item = &'a Settings>) -> Result<Vec<String>> {
+/// Which short runs of bytes some texts hold, by their hash. A finder for a huge token file would take seconds and
+/// hundreds of megabytes, and this rules out nearly all of its rows.
+struct Fragments(Vec<bool>);
+
+impl Fragments {
+    const SLOTS: usize = 1 << 20;
+
+    fn of<'a>(texts: impl Iterator<Item = &'a str>) -> Self {
+        let mut seen = vec![false; Self::SLOTS];
+        texts.flat_map(Self::slots).for_each(|slot| seen[slot] = true);
+        Self(seen)
+    }
+
+    /// Never false for a text that does occur.
+    fn may_hold(&self, text: &str) -> bool {
+        Self::slots(text).all(|slot| self.0[slot])
+    }
+
+    fn slots(text: &str) -> impl Iterator<Item = usize> {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        text.as_bytes().windows(SHORTEST_SECRET).map(move |run| hasher.hash_one(run) as usize % Self::SLOTS)
+    }
+}
+
+/// The secrets that the texts of `fragments` may hold.
+fn secrets<'a>(
+    root: &Root,
+    settings: impl Iterator<Item = &'a Settings>,
+    fragments: &Fragments,
+) -> Result<Vec<String>> {
     let entries =
         settings.flat_map(Settings::entries).filter(|(name, _)| keys::find(name).is_some_and(|spec| spec.secret));
     let mut secrets: Vec<_> = entries.map(|(_, entry)| entry.text.clone()).collect();
     for path in [paths::KNOWN_TOKENS, paths::BASIC_AUTH] {
         let rows = credentials::read(&root.read(path)?.unwrap_or_default())?.rows;
-        secrets.extend(rows.iter().map(|row| row.expose_secret().to_owned()));
+        secrets
+            .extend(rows.iter().map(Row::expose_secret).filter(|secret| fragments.may_hold(secret)).map(str::to_owned));
     }
     secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
     Ok(secrets)
@@ -112,4 +144,16 @@ fn pack(file: &Path, parts: impl Iterator<Item = (String, String)>) -> Result<()
     }
     archive.into_inner()?.finish()?.persist(file)?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fragments_rule_out_only_what_the_texts_lack() {
+        let fragments = Fragments::of(["", "refused the tokén-1234 twice"].into_iter());
+        assert!(["refused", "tokén-1234", "twice"].iter().all(|text| fragments.may_hold(text)));
+        assert!(!fragments.may_hold("tokén-1235"));
+    }
 }
