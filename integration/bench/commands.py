@@ -95,6 +95,17 @@ def files(results: Results, _: set[str]) -> None:
             _measure(results, "files", KUBEADM, host, *kubeadm.WRITE_FILES)
 
 
+def _publish_all(host: Host) -> dict[str, str]:
+    """The keys with which every download comes from the LAN: these turn off the mounter and the credential provider."""
+    crictl = archives.crictl()
+    return archives.publish(host.lan, machines.RELEASE, bundle=True) | {
+        "CRICTL_TAR_URL": host.lan.files.publish(crictl).url,
+        "CRICTL_TAR_HASH": archives.sha512(crictl),
+        "ENABLE_AUTH_PROVIDER_GCP": "false",
+        "KUBELET_ARGS": "--v=2",
+    }
+
+
 def every_command(results: Results, _: set[str]) -> None:
     with machines.workbench().booted() as host:
         for name, given in INPUTS.items():
@@ -106,7 +117,6 @@ def every_command(results: Results, _: set[str]) -> None:
         for command, words in STANDING_ALONE.items():
             _fresh_root(host)
             _measure(results, command, OURS, host, "configure-helper", *words)
-        release = archives.publish(host.lan, machines.RELEASE, bundle=True) | {"ENABLE_AUTH_PROVIDER_GCP": "false"}
-        _lay_out(host, Input("1.34-master-default", release), installed=False)
+        _lay_out(host, Input("1.34-master-default", _publish_all(host)), installed=False)
         _fresh_root(host)
         _measure(results, "apply, with the download", OURS, host, "configure-helper", *BENEATH_ROOT)

@@ -60,6 +60,10 @@ def cni_plugins() -> Path:
     return _pack(f"cni-plugins-linux-amd64-{CNI_VERSION}.tgz", {plugin.name: plugin for plugin in plugins})
 
 
+def crictl() -> Path:
+    return _pack("crictl.tar.gz", {"crictl": ABSENT_PROGRAM})
+
+
 def etcd() -> Path:
     top = f"etcd-v{images.ETCD_VERSION}-linux-amd64"
     return _pack(f"{top}.tar.gz", {f"{top}/{name}": debian.etcd_binaries() / name for name in ("etcd", "etcdctl")})
