@@ -64,7 +64,7 @@ def main() -> int:
     print(tables.goals(results, rows))
     if "commands" in rows:
         print(f"\n{tables.every_command(results)}")
-    if arguments.timeline and results.boots:
+    if arguments.timeline and results.boots and "master" not in results.absent:
         arguments.timeline.write_text(timeline.draw({who: timeline.typical(all) for who, all in results.boots.items()}))
     return int("failed" in results.absent.values())
 

@@ -79,10 +79,11 @@ def _spans(host: Host, who: str, start: float, ready: float) -> list[Span]:
     if who == SCRIPT:
         ends = [("configure.sh", _installed(host, who)), ("configure-helper.sh", _kubelet_start(host))]
     else:
-        ends = [("process start", clocks.unit_time(host, product.unit(host), "ExecMainStart"))]
+        ends, end = [], start
         stages = json.loads(host.run("configure-helper", "status", "--json", check=False).stdout)["last_run"]["stages"]
         for stage in stages[: [stage["stage"] for stage in stages].index("activate")]:
-            ends.append((stage["stage"], ends[-1][1] + stage["milliseconds"] / 1000))
+            end += stage["milliseconds"] / 1000
+            ends.append((stage["stage"], end))
         ends.append(("activate", _kubelet_start(host)))
     ends += [("kubelet, to the API server's start", clocks.process_start(host, "kube-apiserver"))]
     ends += [("API server, to /readyz", ready)]
@@ -111,7 +112,8 @@ def _rerun_ours(host: Host, results: Results) -> None:
 def _change_token(host: Host, who: str, results: Results) -> None:
     if who == OURS:
         host.run("systemctl", "start", machines.WATCHER)
-    old, changed = host.attributes.env["KUBE_BEARER_TOKEN"], host.attributes.with_env(KUBE_BEARER_TOKEN=secrets.token_hex())
+    old = host.attributes.env["KUBE_BEARER_TOKEN"]
+    changed = host.attributes.with_env(KUBE_BEARER_TOKEN=secrets.token_hex())
     start, host.attributes = time.monotonic(), changed
     if who == SCRIPT:
         host.reboot()

@@ -47,6 +47,7 @@ ON_A_MACHINE = {
     "report": ("report", f"{FOLDER}/report.tar.gz"),
     "rotate": ("rotate",),
 }
+WITH_DOWNLOAD = "apply, with the download"
 STANDING_ALONE = {
     "init": ("init", f"{FOLDER}/made"),
     "demo": ("demo", f"{FOLDER}/made"),
@@ -119,4 +120,4 @@ def every_command(results: Results, _: set[str]) -> None:
             _measure(results, command, OURS, host, "configure-helper", *words)
         _lay_out(host, Input("1.34-master-default", _publish_all(host)), installed=False)
         _fresh_root(host)
-        _measure(results, "apply, with the download", OURS, host, "configure-helper", *BENEATH_ROOT)
+        _measure(results, WITH_DOWNLOAD, OURS, host, "configure-helper", *BENEATH_ROOT)

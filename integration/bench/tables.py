@@ -52,7 +52,8 @@ def _cells(line: Line, results: Results) -> list[str]:
         return [line.work, "", line.peer, "", "", goal, results.absent[line.row]]
     ratio = results.median(line.measure, line.peer) / results.median(line.measure, OURS)
     ours, theirs = (results.with_spread(line.measure, who) for who in (OURS, line.peer))
-    return [line.work, ours, line.peer, theirs, f"{ratio:.3g}x", goal, _verdict(ratio >= line.goal) if line.goal else ""]
+    verdict = _verdict(ratio >= line.goal) if line.goal else ""
+    return [line.work, ours, line.peer, theirs, f"{ratio:.3g}x", goal, verdict]
 
 
 def goals(results: Results, rows: set[str]) -> str:
@@ -75,5 +76,6 @@ def every_command(results: Results) -> str:
         return ", ".join(figures + ([f"{results.megabytes[key]:.0f} MB"] if key in results.megabytes else []))
 
     by_input = [[command, *(cell(command, name) for name in commands.INPUTS)] for command in commands.ON_A_MACHINE]
-    others = [[measure, cell(measure, who)] for measure, who in results.megabytes if who == OURS]
-    return f"{_table([['Command', *commands.INPUTS], *by_input])}\n\n{_table([['Command', 'Time, peak memory'], *others])}"
+    others = [[command, cell(command, OURS)] for command in (*commands.STANDING_ALONE, commands.WITH_DOWNLOAD, "watch")]
+    tables = [["Command", *commands.INPUTS], *by_input], [["Command", "Time, peak memory"], *others]
+    return "\n\n".join(map(_table, tables))

@@ -35,7 +35,8 @@ def draw(boots: dict[str, list[Span]]) -> str:
     for who, spans in boots.items():
         kubelet = spans[-SPANS_OF_KUBERNETES].start
         y += ROW
-        text(10, y, f"{who}: kubelet at {duration(kubelet)}, /readyz at {duration(spans[-1].end)}", 'font-weight="bold"')
+        heading = f"{who}: kubelet at {duration(kubelet)}, /readyz at {duration(spans[-1].end)}"
+        text(10, y, heading, 'font-weight="bold"')
         for span in spans:
             y += ROW
             x, width = LEFT + span.start * scale, max((span.end - span.start) * scale, 1.5)
@@ -43,5 +44,6 @@ def draw(boots: dict[str, list[Span]]) -> str:
             bar(x, y - 12, width, 15, KUBERNETES if span.start >= kubelet else HELPER)
             text(x + width + 6, y, duration(span.end - span.start))
         y += ROW
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" {font}>'
     return "\n".join([head, *shapes, "</svg>\n"])
