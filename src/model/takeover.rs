@@ -2,7 +2,7 @@
 
 use super::{Context, kubelet, units};
 use crate::format::unit::UnitFile;
-use crate::plan::{File, Resource, UNIT_FOLDER, Unit, UnitState};
+use crate::plan::{File, Folder, Resource, UNIT_FOLDER, Unit, UnitState};
 
 /// A drop-in and not a mask, since a cloud-config that writes the unit anew would write through the mask's link.
 pub const GUARD: &str = include_str!("../../systemd/replace-script.conf");
@@ -63,7 +63,9 @@ pub fn resources(cx: &Context, wanted: &[Resource]) -> Vec<Resource> {
         let unit = Unit { name: name.to_owned(), state: UnitState::Stopped, optional: true, ..Unit::default() };
         [File::public(format!("{UNIT_FOLDER}/{name}.d/{GUARD_NAME}"), guard(name)).into(), unit.into()]
     };
-    cx.machine.script_units.iter().filter(|name| !is_replaced(name)).flat_map(retire).collect()
+    // The script mounts a tmpfs there that every user can write to.
+    let kubelet_keys = (!cx.machine.script_units.is_empty()).then(|| Folder::new("/var/lib/kubelet/pki").into());
+    cx.machine.script_units.iter().filter(|name| !is_replaced(name)).flat_map(retire).chain(kubelet_keys).collect()
 }
 
 /// When the script does run again, it rewrites the kubelet's unit without the wait for the master disk. Left enabled,
