@@ -173,7 +173,7 @@ pub fn escape_for_kubelet(text: &str) -> String {
 
 /// One shell word. Flags need no quotes, and read better without.
 pub fn shell_word(word: &str) -> Result<String> {
-    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=.,:/@+%".contains(c)) {
+    if !word.is_empty() && word.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'-' | b'_' | b'=' | b'.' | b',' | b':' | b'/' | b'@' | b'+' | b'%')) {
         return Ok(word.to_owned());
     }
     Ok(shlex::try_quote(word)?.into_owned())

@@ -140,6 +140,10 @@ impl<'a> FilePlan<'a> {
     }
 
     fn record(&mut self, step: &FileStep, file: &ManagedFile) {
+        // Hashing every file again would be a quarter of a rerun's work.
+        if !step.changes_content() && self.ledger.files.contains_key(step.path) {
+            return;
+        }
         let digest = self.ledger.digest(&file.content);
         if self.ledger.files.get(step.path).and_then(|digests| digests.first()) != Some(&digest) {
             let before = step.old_content().filter(|_| step.origin == Origin::Ours).map(|old| self.ledger.digest(old));

@@ -22,7 +22,7 @@ pub fn files_named<'f>(text: &str, files: &'f BTreeMap<String, File>) -> BTreeSe
 }
 
 fn paths_in<'f>(text: &[u8], files: &'f BTreeMap<String, File>) -> Vec<&'f File> {
-    text.split(|byte| !byte.is_ascii_alphanumeric() && !b"-._/+@".contains(byte))
+    text.split(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'.' | b'_' | b'/' | b'+' | b'@'))
         // systemd marks an optional file with a leading dash.
         .map(|word| word.strip_prefix(b"-").unwrap_or(word))
         .filter(|word| word.starts_with(b"/"))

@@ -288,7 +288,7 @@ impl Value for Encoded {
 
     fn parse(text: &str) -> Result<Self, Invalid> {
         let bytes = BASE64_STANDARD
-            .decode(text.split_whitespace().collect::<String>())
+            .decode(text.split_ascii_whitespace().collect::<String>())
             .map_err(|_| Invalid::new("is not base64", "encode the whole file with `base64 -w0`"))?;
         if !bytes.starts_with(&[0x1f, 0x8b]) {
             return Ok(Self(bytes));

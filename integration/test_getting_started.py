@@ -1,0 +1,25 @@
+"""The commands of docs/getting-started.md, as they are written there."""
+
+import re
+
+from harness import archives, kubernetes, product
+from harness.container import Container
+from harness.host import IMAGE_UNITS
+from harness.reference import REPOSITORY
+from harness.shell import wait_for
+
+
+def test_a_bare_machine_becomes_a_master_and_comes_back_after_a_reboot(lan):
+    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/getting-started.md").read_text(), re.S)
+    boot, enable = (next(block for block in blocks if words in block) for words in ("helper init", "systemctl enable"))
+    served = archives.publish(lan, kubernetes.DEFAULT_RELEASE)
+    lan.metadata.stop()
+    host = Container(lan, "bare", runtime=False).boot()
+    host.put(product.binary(), "/usr/bin/configure-helper")
+    host.put(REPOSITORY / "systemd/configure-helper-master.service", f"{IMAGE_UNITS}/configure-helper-master.service", 0o644)
+
+    variables = f"ADDRESS={host.address} KUBERNETES={served['SERVER_BINARY_TAR_URL']} ETCD={served['ETCD_TAR_URL']}\n"
+    assert host.sh(variables + boot, timeout=600).endswith("ok")
+    host.sh(enable)
+    host.reboot()
+    wait_for("/readyz", lambda: host.sh(boot.splitlines()[-1]) == "ok", 180, 1)
