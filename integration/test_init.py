@@ -29,7 +29,7 @@ def start_masters(lan, names, **settings):
     return masters
 
 
-@pytest.mark.parametrize("members", [["m1"], ["m1", "m2", "m3"]], ids=["no-settings", "three-masters"])
+@pytest.mark.parametrize("members", [["m1"], pytest.param(["m1", "m2", "m3"], marks=pytest.mark.slow)], ids=["no-settings", "three-masters"])
 def test_masters_form_a_cluster_and_each_advertises_itself(lan, members):
     settings = {"INITIAL_ETCD_CLUSTER": ",".join(members)} if len(members) > 1 else {}
     masters = start_masters(lan, members, **settings)

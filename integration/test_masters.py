@@ -21,6 +21,8 @@ RECORDS = "/api/v1/namespaces/default/configmaps"
 MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.manifest"
 serial = itertools.count(101)
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster(module_lan):
