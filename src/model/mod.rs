@@ -6,8 +6,10 @@ mod context;
 pub mod firewall;
 mod flags;
 mod machine;
+pub mod master;
 mod mount;
 pub mod network;
+pub mod node;
 pub mod patches;
 pub mod paths;
 pub mod pod;
@@ -15,49 +17,21 @@ mod release;
 pub mod storage;
 mod workload;
 
-mod addons;
-mod apiserver;
-mod autoscaler;
-mod cloud;
-mod cloud_controller_manager;
-pub mod cluster;
-mod containerd;
-mod control_plane;
-mod controller_manager;
-pub mod credentials;
-mod docker;
-mod etcd;
-mod etcd_tls;
-mod health_monitor;
-mod image_credentials;
-mod konnectivity;
-mod kube_proxy;
-mod kubelet;
-mod load_balancer;
-mod logins;
-mod logs;
-pub mod master_disk;
-mod os;
-mod pd_csi;
 pub mod pki;
-mod problem_detector;
-mod pv_recycler;
-mod runtime;
-mod scheduler;
 pub mod service;
 pub mod takeover;
 mod units;
 pub mod user_data;
 
 pub use accounts::{Account, Tokens};
-pub use addons::EXTRA_ADDONS;
 use anyhow::Result;
 pub use context::Context;
 pub use flags::Flags;
 pub use machine::Machine;
+pub use master::addons::EXTRA_ADDONS;
 pub use mount::Mount;
+pub use node::runtime::Runtime;
 pub use release::{Bundle, Release};
-pub use runtime::Runtime;
 pub use workload::{PodTemplate, Workload};
 
 use crate::plan::Resource;
@@ -65,47 +39,13 @@ use crate::settings::Refused;
 
 type Component = fn(&Context) -> Result<Vec<Resource>>;
 
-#[rustfmt::skip]
-const EVERY_MACHINE: &[Component] = &[
-    pki::resources,
-    os::resources,
-    network::resources,
-    runtime::resources,
-    kubelet::resources,
-    image_credentials::resources,
-    logs::resources,
-    service::resources,
-];
-
-#[rustfmt::skip]
-const MASTER: &[Component] = &[
-    master_disk::resources,
-    logins::resources,
-    cloud::resources,
-    etcd::resources,
-    apiserver::resources,
-    konnectivity::resources,
-    controller_manager::resources,
-    pv_recycler::resources,
-    cloud_controller_manager::resources,
-    scheduler::resources,
-    autoscaler::resources,
-    load_balancer::resources,
-    pd_csi::resources,
-    cluster::resources,
-    addons::resources,
-];
-
-#[rustfmt::skip]
-const NODE: &[Component] = &[
-    kube_proxy::resources,
-    problem_detector::resources,
-];
+const SHARED: &[Component] = &[pki::resources, network::resources, service::resources];
 
 /// The resources of every component. Refused settings are gathered from all of them.
 pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let (mut resources, mut faults) = (Vec::new(), Vec::new());
-    for component in EVERY_MACHINE.iter().chain(if cx.settings.is_master() { MASTER } else { NODE }) {
+    let by_role = if cx.settings.is_master() { master::COMPONENTS } else { node::WORKERS_ONLY };
+    for component in [SHARED, node::COMPONENTS, by_role].concat() {
         match component(cx) {
             Ok(more) => resources.extend(more),
             Err(error) => {

@@ -1,6 +1,7 @@
 //! What upstream's boot script leaves on a machine, and the drop-ins that keep its units from running again.
 
-use super::{Context, kubelet, units};
+use super::node::kubelet;
+use super::{Context, units};
 use crate::format::unit::UnitFile;
 use crate::plan::{File, Folder, Resource, UNIT_FOLDER, Unit, UnitState};
 

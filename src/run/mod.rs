@@ -1,26 +1,15 @@
 //! Orders the stages of each command.
 
 pub mod bug_report;
-pub mod cluster;
-mod configure;
-mod converge;
 pub mod demo;
-mod facts;
 pub mod init;
-pub mod install;
 mod lock;
-pub mod network;
-mod patches;
-mod programs;
-mod prove;
+mod pass;
 mod recover;
-mod render;
 mod report;
 mod rotate;
 mod safety;
 pub mod status;
-pub mod storage;
-mod takeover;
 pub mod validate;
 pub mod watch;
 
@@ -28,8 +17,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use converge::Pass;
-pub use render::TokenChange;
+use pass::Pass;
+pub use pass::render::TokenChange;
 pub use report::{EXIT_REFUSED, Outcome, Report, Stage, StageTime, exit_status};
 use status::progress::Publisher;
 use tokio::task::LocalSet;

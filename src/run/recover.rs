@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::converge::Pass;
+use super::pass::{Pass, facts, patches, storage};
 use super::safety::{Carried, History};
-use super::{Options, Report, Stage, facts, patches, storage};
+use super::{Options, Report, Stage};
 use crate::host::Root;
 use crate::plan::Mode;
 use crate::settings::{Phase, Refused, Snapshot};

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Options, Report, TokenChange, facts, recover, state_folder};
+use super::pass::facts;
+use super::{Options, Report, TokenChange, recover, state_folder};
 use crate::apply::State;
 use crate::format::credentials;
 use crate::host::Root;
-use crate::model::credentials::Existing;
+use crate::model::master::credentials::Existing;
 use crate::model::{Account, Tokens, paths};
 use crate::settings::Phase;
 use crate::settings::value::Secret;

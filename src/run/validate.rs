@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Options;
-use crate::model::credentials::{self, Existing};
+use crate::model::master::credentials::{self, Existing};
 use crate::model::patches::Patches;
 use crate::model::{self, Context, Machine, Release, Tokens};
 use crate::plan::{Desired, Ledger, Resource};

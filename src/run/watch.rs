@@ -78,7 +78,7 @@ async fn follow(options: &Options, interval: Duration) -> Result<()> {
             tracing::info!("the metadata has changed");
             (known, back_off) = (Some(settle(source, newer?).await?), FIRST_BACK_OFF);
         } else if options.root.is_none() {
-            super::cluster::forget(&Root::open(None)?)?;
+            super::pass::cluster::forget(&Root::open(None)?)?;
         }
     }
 }

@@ -87,7 +87,7 @@ fn a_pinned_containerd_on_a_read_only_system_gets_a_drop_in() {
     let mut fixture = Fixture::new("v1.34.0", &format!("{SERVER_URL}COS_INSTALL_CONTAINERD_VERSION: v2.1.4"));
     for (os, expected) in [("cos", true), ("debian", false)] {
         fixture.machine.os = os.into();
-        let starts_it = fixture.run(crate::model::containerd::resources).unwrap().iter().any(|resource| {
+        let starts_it = fixture.run(crate::model::node::containerd::resources).unwrap().iter().any(|resource| {
             let crate::plan::Resource::File(file) = resource else { return false };
             file.content.ends_with(b"ExecStart=\nExecStart=/home/containerd/bin/containerd\n")
         });

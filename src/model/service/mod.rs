@@ -27,7 +27,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let mut resources = programs::command_links(cx);
     // A master has no kube-proxy pod, but one that is the whole cluster may want the service.
     if cx.settings.is_master() && cx.settings.runs_as_service("kube-proxy") {
-        resources.extend(super::kube_proxy::resources(cx)?);
+        resources.extend(super::node::kube_proxy::resources(cx)?);
     }
     Ok(resources)
 }

@@ -1,6 +1,8 @@
 use super::*;
+use crate::model::Flags;
+use crate::model::master::scheduler;
+use crate::model::node::kube_proxy;
 use crate::model::testing::Fixture;
-use crate::model::{Flags, kube_proxy, scheduler};
 use crate::plan::{Desired, Owner, RunAs};
 
 const MASTER: &str = "KUBERNETES_MASTER: true\nSYSTEMD_COMPONENTS: all\n";

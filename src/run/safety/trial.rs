@@ -33,7 +33,7 @@ pub struct Carried {
     pub is_committed: bool,
     pub is_fallback: bool,
     /// Those of the last good settings, in place of the machine's own.
-    pub stored_patches: Option<crate::run::patches::Files>,
+    pub stored_patches: Option<crate::run::pass::patches::Files>,
 }
 
 pub struct Trial<'a> {

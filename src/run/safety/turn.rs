@@ -13,7 +13,7 @@ use crate::model::{Account, Context, pki};
 use crate::remote::apiserver::ApiServer;
 use crate::remote::lease::{self, Lease, Seen};
 use crate::remote::probe::PROBE_TIMEOUT;
-use crate::run::facts;
+use crate::run::pass::facts;
 use crate::settings::Settings;
 use crate::settings::keys::*;
 

@@ -1,0 +1,189 @@
+//! etcd, and a second one that keeps the load of events away from it.
+
+use std::net::IpAddr;
+
+use anyhow::{Context as _, Result};
+use serde_json::json;
+
+use super::control_plane::{log_owner, obstacle, run_as, template_has};
+use super::etcd_tls::Tls;
+use crate::format::template::{Markers, shell_words};
+use crate::model::service::Identity;
+use crate::model::{Context, Flags, Mount, PodTemplate, Workload, paths};
+use crate::plan::{Folder, Health, MANIFEST_FOLDER, Owner, Resource, RunAs};
+use crate::settings::keys::*;
+
+const TEMPLATE: &str = "etcd.manifest";
+const CLEANER_TEMPLATE: &str = "etcd-empty-dir-cleanup.yaml";
+/// Health checks have no client certificate, so with mutual TLS they need a port of their own.
+const METRICS_PORT: u16 = 2382;
+
+/// The image's tag from each release on.
+const TAGS: &[(u32, &str)] = &[
+    (18, "3.4.3-0"),
+    (19, "3.4.13-0"),
+    (22, "3.5.6-0"),
+    (27, "3.5.12-0"),
+    (31, "3.5.15-0"),
+    (32, "3.5.16-0"),
+    (33, "3.5.21-0"),
+    (34, "3.6.4-0"),
+    (35, "3.6.6-0"),
+];
+
+pub struct Instance {
+    name: &'static str,
+    suffix: &'static str,
+    pub client_port: u16,
+    peer_port: u16,
+    cpu: &'static str,
+}
+
+pub const MAIN: Instance = Instance { name: "etcd", suffix: "", client_port: 2379, peer_port: 2380, cpu: "200m" };
+pub const EVENTS: Instance =
+    Instance { name: "etcd-events", suffix: "-events", client_port: 4002, peer_port: 2381, cpu: "100m" };
+
+pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
+    let tls = Tls::of(cx.settings)?;
+    let mut resources = tls.files(cx);
+    if cx.settings.is_set(ETCD_SERVERS) {
+        return Ok(resources);
+    }
+    let user = run_as(cx, ETCD_RUNASUSER, ETCD_RUNASGROUP).map(|user| RunAs { groups: Vec::new(), ..user });
+    let identity = Identity::of(cx, "etcd", user.as_ref());
+    let owner = Owner { uid: identity.run_as.uid, gid: identity.run_as.gid };
+    resources.push(Folder { mode: 0o700, owner, owns_contents: true, ..Folder::new(paths::ETCD_DATA) }.into());
+    if !cx.machine.users.contains_key("etcd") {
+        resources.extend(identity.resources(cx, "etcd"));
+    }
+    resources.extend(MAIN.workload(cx, tls, user.clone())?.resources(cx)?);
+    resources.extend(EVENTS.workload(cx, Tls { clients: false, ..tls }, user)?.resources(cx)?);
+    if obstacle(cx, CLEANER_TEMPLATE)?.is_none() {
+        let name = "etcd-empty-dir-cleanup";
+        let pod = PodTemplate { name: CLEANER_TEMPLATE, ..PodTemplate::default() };
+        resources.extend(Workload { name, program: name, pod, ..Workload::default() }.resources(cx)?);
+    }
+    Ok(resources)
+}
+
+impl Instance {
+    fn workload(&self, cx: &Context, tls: Tls, user: Option<RunAs>) -> Result<Workload> {
+        let Self { name, suffix, client_port, peer_port, cpu } = *self;
+        let settings = cx.settings;
+        let (peer_scheme, client_scheme) = (tls.peer_scheme(), tls.client_scheme());
+        let host = settings[ETCD_HOSTNAME].as_deref().unwrap_or(&cx.machine.hostname);
+        let address = cx.machine.etcd_address.with_context(|| {
+            format!("etcd's host name {host} resolves to no address; add it to /etc/hosts or set ETCD_HOSTNAME")
+        })?;
+        let address = if let IpAddr::V6(address) = address { format!("[{address}]") } else { address.to_string() };
+        let member = |host: &str| format!("etcd-{host}={peer_scheme}://{host}:{peer_port}");
+        let members = match settings.given(INITIAL_ETCD_CLUSTER) {
+            Some(hosts) => hosts.iter().map(|host| member(host)).collect::<Vec<_>>().join(","),
+            None => member(host),
+        };
+        let listen = &*settings[ETCD_LISTEN_CLIENT_IP];
+        let health_host = if matches!(listen, "0.0.0.0" | "[::]") { "127.0.0.1" } else { listen };
+        let health_port = if tls.clients { METRICS_PORT } else { client_port };
+
+        let quota = Flags::new().when(settings[STORAGE_BACKEND].as_deref().is_none_or(|kind| kind == "etcd3"), |f| {
+            f.set("quota-backend-bytes", settings[ETCD_QUOTA_BACKEND_BYTES])
+        });
+        let peer_tls = tls.peer_args();
+        let client_tls = tls.server_args().unwrap_or_else(|| settings[ETCD_APISERVER_CREDS].to_vec());
+        let extra = Flags::new()
+            .words(&settings[ETCD_EXTRA_ARGS])
+            .when(tls.clients, |f| f.set("listen-metrics-urls", format!("http://{listen}:{METRICS_PORT}")))
+            .when(cx.release.since(19), |f| {
+                let interval = settings[ETCD_PROGRESS_NOTIFY_INTERVAL].as_ref();
+                f.set_if_some("experimental-watch-progress-notify-interval", interval)
+            });
+        let last_args = [&peer_tls[..], &client_tls, &extra].concat();
+        let args = Flags::new()
+            .set("name", format!("etcd-{host}"))
+            .set("data-dir", format!("{}/data{suffix}", paths::ETCD_DATA))
+            .set("listen-peer-urls", format!("{peer_scheme}://{address}:{peer_port}"))
+            .set("initial-advertise-peer-urls", format!("{peer_scheme}://{host}:{peer_port}"))
+            .set("listen-client-urls", format!("{client_scheme}://{listen}:{client_port}"))
+            .set("advertise-client-urls", format!("{client_scheme}://127.0.0.1:{client_port}"))
+            .set("initial-cluster", &members)
+            .set("initial-cluster-state", &settings[INITIAL_ETCD_CLUSTER_STATE])
+            .set("snapshot-count", 10_000)
+            .words(&quota)
+            .words(&last_args);
+
+        // The release's templates spell out the command line themselves, and need its parts.
+        let padded = |words: &[String], ours: bool| {
+            shell_words(words).map(|words| if ours { format!(" {words} ") } else { words })
+        };
+        let markers = image_markers(cx)
+            .syntax("suffix", suffix)
+            .syntax("port", client_port)
+            .syntax("server_port", peer_port)
+            .text("cpulimit", cpu)
+            .text("hostname", host)
+            .text("host_ip", address)
+            .text("listen_client_ip", listen)
+            .text("etcd_protocol", peer_scheme)
+            .text("etcd_apiserver_protocol", client_scheme)
+            .text("etcd_cluster", members)
+            .text("cluster_state", &settings[INITIAL_ETCD_CLUSTER_STATE])
+            .words("quota_bytes", quota.iter())
+            .script("etcd_creds", padded(&peer_tls, tls.peers)?)
+            .script("etcd_apiserver_creds", padded(&client_tls, tls.clients)?)
+            .words("etcd_extra_args", extra.iter())
+            .words("etcd_creds_and_extra_args", last_args)
+            .syntax("etcdctl_certs", probe_args(cx, tls)?)
+            .text("health_host", health_host.trim_matches(['[', ']']))
+            .syntax("etcd_livenessprobe_port", health_port)
+            .syntax("liveness_probe_initial_delay", settings[ETCD_LIVENESS_PROBE_INITIAL_DELAY_SEC])
+            .field("security_context", "securityContext", user.as_ref().map(security_context));
+        let data_in_pod = if cx.release.template(TEMPLATE)?.is_some() { "/var/etcd" } else { paths::ETCD_DATA };
+        Ok(Workload {
+            name,
+            program: "etcd",
+            args,
+            user,
+            log: Some(format!("/var/log/{name}.log")),
+            log_owner: log_owner(cx, ETCD_RUNASUSER),
+            health: Some(Health { url: format!("http://{health_host}:{health_port}/health") }),
+            pod: PodTemplate {
+                name: TEMPLATE,
+                built_in: Some(include_str!("../templates/etcd.json")),
+                path: Some(format!("{MANIFEST_FOLDER}/{name}.manifest")),
+                markers,
+                mounts: vec![Mount::new("varetcd", paths::ETCD_DATA).at(data_in_pod).writable()],
+                ..PodTemplate::default()
+            },
+            ..Workload::default()
+        })
+    }
+}
+
+fn image_markers(cx: &Context) -> Markers {
+    let settings = cx.settings;
+    let release_tag = TAGS.iter().rfind(|(minor, _)| cx.release.since(*minor)).unwrap_or(&TAGS[0]).1;
+    Markers::default()
+        .text("tag", settings[ETCD_IMAGE].as_deref().unwrap_or(release_tag))
+        .text_if_some("etcd_docker_tag", settings[ETCD_IMAGE].as_ref())
+        .text_if_some("etcd_docker_repository", settings[ETCD_DOCKER_REPOSITORY].as_ref())
+        .text_if_some("etcd_version", settings[ETCD_VERSION].as_ref())
+        .text_if_some("storage_backend", settings[STORAGE_BACKEND].as_ref())
+}
+
+/// etcdctl's TLS arguments: words of a script, or items of a JSON list in the templates that have no shell.
+fn probe_args(cx: &Context, tls: Tls) -> Result<String> {
+    let args = tls.etcdctl_args();
+    if template_has(cx, TEMPLATE, "etcd_creds_and_extra_args")? {
+        return Ok(args.iter().map(|word| format!("{},", json!(word))).collect());
+    }
+    Ok(args.join(" "))
+}
+
+fn security_context(user: &RunAs) -> serde_json::Value {
+    json!({
+        "runAsUser": user.uid,
+        "runAsGroup": user.gid,
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["all"]},
+    })
+}

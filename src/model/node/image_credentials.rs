@@ -1,0 +1,71 @@
+//! The configuration of the plugin with which the kubelet logs in to Google's registries.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::format::yaml;
+use crate::model::{Context, paths};
+use crate::plan::{File, Resource};
+use crate::settings::keys::*;
+
+const FILE: &str = "cri-auth-config.yaml";
+const REGISTRIES: [&str; 4] = ["container.cloud.google.com", "gcr.io", "*.gcr.io", "*.pkg.dev"];
+
+pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
+    let (settings, release) = (cx.settings, cx.release);
+    let mut files = BTreeMap::new();
+    if let Some(bundled) = release.template(FILE)? {
+        files.extend([cx.home(FILE), format!("{}/{FILE}", paths::AUTH)].map(|path| (path, bundled.clone())));
+    }
+    if release.before(26) && settings[ENABLE_CREDENTIAL_SIDECAR] {
+        files.insert(format!("{}/cri_auth_config.yaml", paths::AUTH), config(cx, &["--v=3"])?);
+    }
+    if settings[ENABLE_AUTH_PROVIDER_GCP] {
+        let usual = || cx.home(if release.since(27) { FILE } else { "cri_auth_config.yaml" });
+        let path = settings[AUTH_PROVIDER_GCP_LINUX_CONF_FILE].as_deref().map_or_else(usual, str::to_owned);
+        files.insert(path, config(cx, &["get-credentials", "--v=3"])?);
+    }
+    Ok(files.into_iter().map(|(path, text)| File::public(path, text).into()).collect())
+}
+
+fn config(cx: &Context, args: &[&str]) -> Result<String> {
+    let (file_version, plugin_version) = match cx.release.version.minor {
+        ..=25 => ("v1alpha1", "v1alpha1"),
+        26 => ("v1beta1", "v1alpha1"),
+        27.. => ("v1", "v1"),
+    };
+    yaml::write(&json!({
+        "apiVersion": format!("kubelet.config.k8s.io/{file_version}"),
+        "kind": "CredentialProviderConfig",
+        "providers": [{
+            "name": "auth-provider-gcp",
+            "apiVersion": format!("credentialprovider.kubelet.k8s.io/{plugin_version}"),
+            "args": args,
+            "matchImages": REGISTRIES,
+            "defaultCacheDuration": "1m",
+        }],
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::testing::{Fixture, text_at};
+
+    #[test]
+    fn the_place_and_the_version_follow_the_release() {
+        let enabled = "ENABLE_AUTH_PROVIDER_GCP: true";
+        for (version, env, path, wanted) in [
+            ("1.22", "ENABLE_CREDENTIAL_SIDECAR: true", "/etc/srv/kubernetes/cri_auth_config.yaml", "v1alpha1"),
+            ("1.26", enabled, "/home/kubernetes/cri_auth_config.yaml", "v1beta1"),
+            ("1.34", enabled, "/home/kubernetes/cri-auth-config.yaml", "v1"),
+            ("1.34", &format!("{enabled}\nAUTH_PROVIDER_GCP_LINUX_CONF_FILE: /etc/a.yaml"), "/etc/a.yaml", "v1"),
+        ] {
+            let text = text_at(&Fixture::new(version, env).run(resources).unwrap(), path).unwrap();
+            assert!(text.contains(&format!("kubelet.config.k8s.io/{wanted}\n")), "{version}: {text}");
+        }
+        assert!(Fixture::new("1.34", "").run(resources).unwrap().is_empty());
+    }
+}

@@ -1,0 +1,75 @@
+//! What a pass takes from outside the settings: the release, its images and extra addons.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Pass;
+use super::facts::{self, ReleaseFolders};
+use super::install::{self, Staged};
+use crate::host::systemd::Systemd;
+use crate::model::{Context, EXTRA_ADDONS, Machine, Release, Runtime};
+use crate::plan::Mode;
+use crate::run::Stage;
+use crate::settings::Settings;
+use crate::settings::keys::{EXTRA_ADDONS_HEADER, EXTRA_ADDONS_URL, KUBE_VERSION};
+use crate::settings::value::Secret;
+
+const EXTRA_ADDONS_WAIT: Duration = Duration::from_secs(15);
+
+impl Pass<'_> {
+    pub(super) fn release(
+        &mut self,
+        settings: &Settings,
+        machine: &Machine,
+        folders: ReleaseFolders,
+    ) -> Result<Release> {
+        let Some(release) = facts::release(settings, machine, folders)? else {
+            let cause = format!("is missing, and no release is installed in {}", machine.kube_home);
+            return Err(settings.fault(KUBE_VERSION.name, cause, "set it, or let the install stage fetch one").into());
+        };
+        settings.check_release(&release.version)?;
+        if release.before(18) || release.since(36) {
+            self.report.warnings.push(format!("{} is outside the known releases, 1.18 to 1.35", release.version));
+        }
+        self.report.release = Some(release.version.to_string());
+        Ok(release)
+    }
+
+    /// A server that is down does not hold up the master, and does not take away the addons that it served before.
+    pub(super) async fn extra_addons(&mut self, settings: &Settings) -> Result<Option<Vec<u8>>> {
+        let Some(url) = settings.is_master().then(|| settings[EXTRA_ADDONS_URL].as_ref()).flatten() else {
+            return Ok(None);
+        };
+        let downloader =
+            install::downloader(settings, &self.options.source, self.options.timeout.min(EXTRA_ADDONS_WAIT))?;
+        match downloader.fetch(url, settings[EXTRA_ADDONS_HEADER].as_ref().map(Secret::expose)).await {
+            Ok(addons) => Ok(Some(addons)),
+            Err(error) => {
+                self.report.warnings.push(format!("the addons of EXTRA_ADDONS_URL stay as they are: {error:#}"));
+                self.root.read(EXTRA_ADDONS)
+            }
+        }
+    }
+
+    /// Images go in before the manifests that name them, or the kubelet would try to pull them and back off.
+    /// Returns false if they must wait, because the runtime does not start until it has its new files.
+    pub(super) async fn load_images(
+        &mut self,
+        staged: &Staged<'_>,
+        cx: &Context<'_>,
+        systemd: &Systemd,
+    ) -> Result<bool> {
+        let runtime = Runtime::of(cx);
+        if !self.runs_live(Stage::Activate) || staged.load_images(runtime, Mode::Preview).await?.is_empty() {
+            return Ok(true);
+        }
+        if let (Mode::Apply, Some(unit)) = (self.mode, runtime.unit())
+            && systemd.start(unit).await.is_err()
+        {
+            return Ok(false);
+        }
+        self.report.changes.extend(staged.load_images(runtime, self.mode).await?);
+        Ok(true)
+    }
+}
