@@ -112,4 +112,8 @@ def boot(host: Host) -> Host:
     """The first boot of a prepared host. After a `reboot` that keeps /etc, `wait` is enough."""
     cloud_config(host)
     wait(host)
+    if product.phase(host) == "master":
+        # The addon manager's work, which has no image here. Without these rights no kubelet registers or stops a pod.
+        kubectl = ["kubectl", "--kubeconfig", "/etc/srv/kubernetes/local-admin/kubeconfig"]
+        host.run(*kubectl, "apply", "--recursive", "--filename", "/etc/kubernetes/addons/rbac")
     return host
