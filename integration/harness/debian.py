@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import subprocess
 from pathlib import Path
 
 from .cache import part
@@ -66,6 +67,33 @@ def vm_image() -> Path:
         shutil.rmtree(root)
 
     return part("vm-image", build, packages)
+
+
+def bare_initrd() -> Path:
+    """A folder with an `initrd.img` that only mounts the root disk of `vm_image`."""
+    init = Path(__file__).parent / "guest/bare-init"
+    wanted = ["virtio_pci", "virtio_blk", "crc32c_generic", "ext4"]
+
+    def extract(request: str) -> bytes:
+        return subprocess.check_output(["debugfs", "-R", request, vm_image() / "root.img"], stderr=subprocess.DEVNULL)
+
+    def build(folder: Path) -> None:
+        root = folder / "root"
+        for name in ("modules", "dev", "root"):
+            (root / name).mkdir(parents=True)
+        shutil.copy(init, root / "init")
+        (root / "busybox").write_bytes(extract("cat /usr/bin/busybox"))
+        (root / "busybox").chmod(0o755)
+        modules = "/usr/lib/modules/" + extract("ls /usr/lib/modules").decode().split()[-1]
+        # Each line names a module and then those it needs, in the reverse of their loading order.
+        lines = [line.replace(":", "").split() for line in extract(f"cat {modules}/modules.dep").decode().splitlines()]
+        order = dict.fromkeys(path for line in lines if Path(line[0]).stem in wanted for path in reversed(line))
+        for number, path in enumerate(order):
+            (root / f"modules/{number:02}.ko").write_bytes(extract(f"cat {modules}/{path}"))
+        run("sh", "-ec", 'cd "$0"; find . | ./busybox cpio -o -H newc > ../initrd.img', root)
+        shutil.rmtree(root)
+
+    return part("bare-initrd", build, [*wanted, init.read_text(), vm_image().name])
 
 
 def qemu_root() -> Path:

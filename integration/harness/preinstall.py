@@ -26,7 +26,9 @@ def mount_master_disk(host: Host) -> None:
     host.sh(f"mkfs.ext4 -q {disk.link}; mkdir -p {MASTER_DISK_MOUNT}; mount {disk.link} {MASTER_DISK_MOUNT}")
 
 
-def preinstall(host: Host, phase: str, release: str = kubernetes.DEFAULT_RELEASE, *, bundle: bool = False) -> None:
+def preinstall(
+    host: Host, phase: str, release: str = kubernetes.DEFAULT_RELEASE, *, bundle: bool = False, format_disk: bool = True
+) -> None:
     """Leaves the release under /home/kubernetes as configure.sh does, with its images imported."""
     components = kubernetes.CONTROL_PLANE if phase == "master" else ("kube-proxy",)
     for name in ("kubelet", "kubectl"):
@@ -43,5 +45,5 @@ def preinstall(host: Host, phase: str, release: str = kubernetes.DEFAULT_RELEASE
     if host.runtime:
         import_registry_images(host, phase)
         import_images(host, *(images.component(name, release) for name in components))
-    if any(disk.name == "master-pd" for disk in host.disks):
+    if format_disk and any(disk.name == "master-pd" for disk in host.disks):
         mount_master_disk(host)

@@ -14,7 +14,7 @@ from .shell import Result, run
 
 MOUNT_SHARE = "mkdir -p /share; modprobe -a 9pnet_virtio 9p; mount -t 9p -o trans=virtio,ro,msize=512000 share /share"
 KERNEL_ARGUMENTS = (
-    "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off "
+    "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off cryptomgr.notests "
     f'init=/bin/sh -- -c "export PATH=/usr/sbin:/usr/bin; {MOUNT_SHARE}; exec /share/pre-init vm"'
 )
 
@@ -39,13 +39,14 @@ class VirtualMachine(Host):
         layer = ["-f", "qcow2", "-F", "raw", "-b", self._image / "root.img", self.folder / "root.qcow2"]
         run(self._qemu / "usr/bin/qemu-img", "create", *layer, env=self._env)
 
-    def _start(self) -> subprocess.Popen:
+    def _start(self, bare=False) -> subprocess.Popen:
+        initrd = (debian.bare_initrd() if bare else self._image) / "initrd.img"
         ours, theirs = socket.socketpair()
         argv = [
             *("nsenter", f"--net=/run/netns/{self.lan.namespace}", self._qemu / "usr/bin/qemu-system-x86_64"),
             *("-L", self._qemu / "usr/share/qemu", "-L", self._qemu / "usr/share/seabios"),
             *"-accel tcg -cpu max -smp 2 -m 3072 -nodefaults -display none -no-reboot -serial stdio".split(),
-            *("-kernel", self._image / "vmlinuz", "-initrd", self._image / "initrd.img", "-append", KERNEL_ARGUMENTS),
+            *("-kernel", self._image / "vmlinuz", "-initrd", initrd, "-append", KERNEL_ARGUMENTS),
             *("-drive", "file=root.qcow2,if=virtio"),
             *("-virtfs", "local,path=share,mount_tag=share,security_model=none,readonly=on"),
             *("-netdev", f"tap,id=lan,ifname={self._tap},script=no,downscript=no"),
@@ -65,6 +66,12 @@ class VirtualMachine(Host):
             self._channel.readline()
             ours.settimeout(None)
         return process
+
+    def boot_bare(self) -> None:
+        """Boots several times faster, with no systemd: only `run` works. The first disk is /dev/sda."""
+        (self._share / "bare").touch()
+        self._process = self._start(bare=True)
+        (self._share / "bare").unlink()
 
     def _execute(self, argv: list[str], stdin: bytes) -> Result:
         with self._one_command:
