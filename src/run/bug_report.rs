@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::time::Duration;
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -63,8 +64,9 @@ pub async fn write(options: &Options, file: &Path) -> Result<()> {
     // The journal holds whatever other programs chose to print.
     let fragments = Fragments::of(parts.iter().map(|(_, text)| text.as_str()));
     let secrets = secrets(root, current.iter().chain(&last_good), &fragments)?;
-    let finder =
-        aho_corasick::AhoCorasick::builder().match_kind(aho_corasick::MatchKind::LeftmostLongest).build(&secrets)?;
+    // Left to choose, it makes a DFA of few patterns, which for a master's keys takes 40 MB.
+    let kind = Some(AhoCorasickKind::ContiguousNFA);
+    let finder = AhoCorasick::builder().kind(kind).match_kind(MatchKind::LeftmostLongest).build(&secrets)?;
     let parts = parts.into_iter().map(|(name, text)| (name, finder.replace_all(&text, &vec![HIDDEN; secrets.len()])));
     pack(file, parts).with_context(|| format!("write {}", file.display()))
 }
