@@ -76,6 +76,13 @@ def test_an_interrupted_rollback_ends_healthy(master, interruption):
     assert "no-such-flag" not in master.read(MANIFEST)
 
 
+def test_a_bad_flag_that_arrives_with_a_reboot_is_rolled_back(master):
+    old = with_new_token(master, APISERVER_TEST_ARGS="--no-such-flag-at-boot")
+    master.reboot()
+    assert "is rolled back" in product.wait(master, expect=REFUSED)
+    assert_serves_without(master, old)
+
+
 def test_a_bad_scheduler_flag_leaves_the_api_server_alone(master):
     wait_for("the scheduler", lambda: master.sh("curl -fsk https://127.0.0.1:10259/healthz"), 120)
     api_server = master.pids("kube-apiserver")
@@ -118,7 +125,11 @@ def test_a_reboot_without_the_metadata_server_comes_up_too(master):
         product.install(master, "--skip", "install")
 
 
-def test_a_first_boot_is_not_rolled_back(lan):
+def test_a_first_boot_is_not_rolled_back_and_can_be_corrected(lan):
     cluster = Cluster.from_init(lan, APISERVER_TEST_ARGS="--no-such-flag")
-    log = product.apply(cluster.prepare(cluster.bare_master()), expect=1)
+    master = cluster.prepare(cluster.bare_master())
+    log = product.apply(master, expect=1)
     assert "unknown flag: --no-such-flag" in log and "first boot" in log
+    master.set_env(APISERVER_TEST_ARGS=None)
+    product.apply(master)
+    assert Api(master).request("/readyz") == (200, b"ok")

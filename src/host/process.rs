@@ -63,9 +63,17 @@ pub fn has_argument(pid: u32, argument: &str) -> bool {
     command_line(pid).split('\0').any(|word| word == argument)
 }
 
-/// One that has ended already is no error.
 pub fn kill(pid: u32) -> Result<()> {
-    match signal::kill(Pid::from_raw(pid.try_into()?), Signal::SIGKILL) {
+    send(pid, Signal::SIGKILL)
+}
+
+pub fn terminate(pid: u32) -> Result<()> {
+    send(pid, Signal::SIGTERM)
+}
+
+/// A process that has ended already is no error.
+fn send(pid: u32, signal: Signal) -> Result<()> {
+    match signal::kill(Pid::from_raw(pid.try_into()?), signal) {
         Err(Errno::ESRCH) => Ok(()),
         sent => sent.with_context(|| format!("end process {pid}")),
     }

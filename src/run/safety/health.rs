@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::future::join_all;
 
 use super::drain::Drain;
+use super::unstick;
 use crate::apply::services::Services;
 use crate::host::{Root, logs, process};
 use crate::model::{Account, Context, pki};
@@ -17,6 +18,7 @@ use crate::remote::retry::Failure;
 
 pub const API_SERVER: &str = "kube-apiserver";
 const POLL: Duration = Duration::from_millis(100);
+const STUCK_CHECK_INTERVAL: Duration = Duration::from_secs(3);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// The kubelet starts a container again at once after its first exit, and then waits ten seconds and more.
 const EXITS_TO_FAIL: usize = 2;
@@ -153,7 +155,8 @@ impl<'a> Monitor<'a> {
             .filter(|component| names.contains(component.name))
             .map(|c| (c, Lives::default()))
             .collect();
-        let (start, mut logged) = (Instant::now(), Instant::now());
+        let start = Instant::now();
+        let (mut logged, mut checked) = (start, start);
         loop {
             let verdicts = join_all(waiting.iter_mut().map(|(component, lives)| self.judge(component, lives))).await;
             let mut causes = Vec::new();
@@ -176,8 +179,33 @@ impl<'a> Monitor<'a> {
                 logged = Instant::now();
                 tracing::warn!("waiting for {causes}");
             }
+            if checked.elapsed() >= STUCK_CHECK_INTERVAL {
+                let unstarted = waiting.iter().filter(|(_, lives)| lives.starts.is_empty());
+                self.unstick(unstarted.map(|(component, _)| *component).collect()).await?;
+                checked = Instant::now();
+            }
             tokio::time::sleep(POLL).await;
         }
+    }
+
+    async fn unstick(&self, unstarted: Vec<&Component<'a>>) -> Result<()> {
+        let mut newest = None;
+        for component in unstarted {
+            if let Source::Pod(pod, _) = component.source {
+                newest = newest.max(Some(self.written(pod)?));
+            }
+        }
+        let Some(written) = newest else { return Ok(()) };
+        if !unstick::is_stuck(self.services, written).await? {
+            return Ok(());
+        }
+        let sights = join_all(self.components.iter().map(|component| self.look_at(component))).await;
+        let old: Vec<_> = sights.into_iter().flatten().flat_map(|sight| sight.old).collect();
+        unstick::restart_kubelet(self.services, &old).await
+    }
+
+    fn written(&self, pod: &StaticPod) -> Result<SystemTime> {
+        Ok(self.services.root.real_path(&pod.path)?.metadata()?.modified()?)
     }
 
     /// `Ok` if it serves. Any error but [`Failed`] says what it is still waiting for.
@@ -226,7 +254,7 @@ impl<'a> Monitor<'a> {
             }
         };
         // Only what started after the manifest was written can run from it.
-        let written = self.services.root.real_path(&pod.path)?.metadata()?.modified()?;
+        let written = self.written(pod)?;
         let age = SystemTime::now().duration_since(written).unwrap_or(Duration::MAX);
         // Logs of an earlier boot are still there. A container shares the kernel's uptime, but not its first process.
         let age = age.min(process::age(1).unwrap_or(age));

@@ -5,6 +5,7 @@ mod health;
 mod history;
 mod trial;
 mod turn;
+mod unstick;
 
 pub use health::{Component, Failed, Monitor};
 pub use history::History;
