@@ -49,7 +49,12 @@ def assert_serves_without(master, old_token: str) -> None:
 def test_a_bad_flag_is_rolled_back_and_the_new_token_stays(master, record_property):
     old = with_new_token(master, APISERVER_TEST_ARGS="--no-such-flag")
     start = time.monotonic()
-    log = product.apply(master, expect=REFUSED)
+    master.run("systemctl", "restart", "--no-block", product.unit(master))
+    # A dry run in the midst of the health check must not disturb the rollback.
+    wait_for("the bad manifest", lambda: "--no-such-flag" in master.read(MANIFEST), interval=0.1)
+    master.run("configure-helper", "plan", "--skip", "install", check=False)
+    wait_for("the run to end", lambda: master.unit(product.unit(master), "ActiveState") == "failed", 300)
+    log = product.wait(master, expect=REFUSED)
     record_property("seconds_to_recover", time.monotonic() - start)
     assert_serves_without(master, old)
     assert "APISERVER_TEST_ARGS is rolled back" in log and "unknown flag: --no-such-flag" in log

@@ -28,6 +28,7 @@ pub fn main() -> ExitCode {
     logging::init(tracing::level_filters::LevelFilter::INFO);
     // Folders must be searchable by the pods' users, whatever the caller's mask.
     umask(Mode::from_bits_truncate(0o022));
+    crate::host::make_room_for_open_folders();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let status = runtime.map_err(Into::into).and_then(|runtime| {
         let status = runtime.block_on(dispatch(cli));

@@ -17,4 +17,4 @@ pub mod systemd;
 pub mod tool;
 
 pub use command::command;
-pub use root::{OpenFolder, Planted, Root, split_path};
+pub use root::{OpenFolder, Planted, Root, make_room_for_open_folders, split_path};

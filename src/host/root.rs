@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
+use nix::fcntl::{AtFlags, FcntlArg, OFlag, fcntl, openat, readlinkat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstatat, mkdirat};
 use nix::unistd::geteuid;
 
@@ -50,6 +50,15 @@ pub struct Planted(pub String);
 impl Planted {
     pub fn behind(error: &anyhow::Error) -> Option<&Self> {
         error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref()
+    }
+}
+
+/// Call before the first thread starts. Once there are threads, the kernel stalls for some ten milliseconds each
+/// time that it has to enlarge the table of open files.
+pub fn make_room_for_open_folders() {
+    let high_number = 2 * MAX_OPEN_FOLDERS as i32;
+    if let Ok(copy) = fcntl(io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(high_number)) {
+        let _ = nix::unistd::close(copy);
     }
 }
 

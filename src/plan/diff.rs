@@ -1,6 +1,6 @@
 //! Shows how a file changes, and never a secret.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -52,6 +52,11 @@ fn one_flag_a_line(text: &str) -> String {
 
 /// Which users or keys of a secret file change.
 fn by_name(path: &str, old: &[u8], new: &[u8]) -> String {
+    // Other users' rows stay as they are, and may be very many.
+    let rows = |text| <[u8]>::split_inclusive(text, |&byte| byte == b'\n');
+    let kept: HashSet<_> = if is_credential_table(path) { rows(old).collect() } else { HashSet::new() };
+    let kept: HashSet<_> = rows(new).filter(|row| kept.contains(row)).collect();
+    let [old, new] = &[old, new].map(|text| rows(text).filter(|row| !kept.contains(row)).collect::<Vec<_>>().concat());
     let (Some(old), Some(new)) = (parts(path, old), parts(path, new)) else {
         return "~ the content is secret\n".to_owned();
     };

@@ -4,7 +4,6 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::time::Duration;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -64,10 +63,8 @@ pub async fn write(options: &Options, file: &Path) -> Result<()> {
     // The journal holds whatever other programs chose to print.
     let fragments = Fragments::of(parts.iter().map(|(_, text)| text.as_str()));
     let secrets = secrets(root, current.iter().chain(&last_good), &fragments)?;
-    // Left to choose, it makes a DFA of few patterns, which for a master's keys takes 40 MB.
-    let kind = Some(AhoCorasickKind::ContiguousNFA);
-    let finder = AhoCorasick::builder().kind(kind).match_kind(MatchKind::LeftmostLongest).build(&secrets)?;
-    let parts = parts.into_iter().map(|(name, text)| (name, finder.replace_all(&text, &vec![HIDDEN; secrets.len()])));
+    let hide = |text: String| secrets.iter().fold(text, |text, secret| text.replace(secret, HIDDEN));
+    let parts = parts.into_iter().map(|(name, text)| (name, hide(text)));
     pack(file, parts).with_context(|| format!("write {}", file.display()))
 }
 
@@ -92,8 +89,8 @@ fn without_url_secrets(text: &str) -> String {
     text.split(' ').map(|word| if is_telling(word) { HIDDEN } else { word }).collect::<Vec<_>>().join(" ")
 }
 
-/// Which short runs of bytes some texts hold, by their hash. A finder for a huge token file would take seconds and
-/// hundreds of megabytes, and this rules out nearly all of its rows.
+/// Which short runs of bytes some texts hold, by their hash. Searching for each row of a huge token file would take
+/// minutes, and this rules out nearly all of them.
 struct Fragments(Vec<bool>);
 
 impl Fragments {
@@ -130,7 +127,9 @@ fn secrets<'a>(
         secrets
             .extend(rows.iter().map(Row::expose_secret).filter(|secret| fragments.may_hold(secret)).map(str::to_owned));
     }
-    secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+    secrets.retain(|secret| secret.len() >= SHORTEST_SECRET && fragments.may_hold(secret));
+    // One that is part of another must not break that one up first.
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     Ok(secrets)
 }
 
