@@ -56,4 +56,8 @@ def test_settings_from_2017_load_and_their_obsolete_keys_are_named(case, recorde
 
     with (attributes / "kube-env").open("a") as kube_env:
         kube_env.write("\nKUBE_VERSION: v1.18.8\n")
+    assert "ExperimentalCriticalPodAnnotation" in apply(attributes, tmp_path / "root").stderr.split("were refused:")[1]
+
+    with (attributes / "kube-env").open("a") as kube_env:
+        kube_env.write("FEATURE_GATES: ''\n")
     apply(attributes, tmp_path / "root").check()

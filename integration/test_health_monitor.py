@@ -39,7 +39,7 @@ def test_a_hung_kubelet_is_restarted_and_nothing_else(lan):
     assert "kubelet.service does not answer" in node.journal("kubelet-monitor")
     assert node.unit("containerd", "MainPID") == runtime
 
-    node.set_env(KUBE_VERSION="v1.32.0")
+    node.set_env(KUBE_VERSION="v1.32.0", ALLOW_UNSAFE_CHANGES="KUBE_VERSION")
     product.apply(node)
     assert [node.unit(monitor, "ActiveState") for monitor in MONITORS] == ["inactive"] * 2
     assert node.unit("kubelet", "WatchdogUSec") == "30s"

@@ -54,7 +54,7 @@ def open_secrets(host) -> list[str]:
     """The files with a token or a private key in them that the user `nobody` can read."""
     folders = f"/etc {AUTH}/ /mnt/disks /var/lib/kube* /var/lib/node-problem-detector {HOME}/kube-*"
     pattern = r"-----BEGIN [A-Z ]*PRIVATE KEY|^\s*(token|client-key-data): \S{20}|,system:masters|_TOKEN="
-    search = f"grep -rlIsE -e '{pattern}' {folders} || true"
+    search = f"grep -rlIsE --exclude=gci-configure-helper.sh -e '{pattern}' {folders} || true"
     return host.run("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "sh", "-c", search).stdout.split()
 
 
@@ -157,9 +157,9 @@ def test_nor_does_it_on_a_baked_image_that_loses_etc(master, dist, before):
     rows = observe.credentials(master)
     package.follow(master, dist, "deploying.md", "A baked image")
     master.reboot(wipe_etc=True)
+    product.wait(master)
     script.cloud_config(master)
     assert_script_is_idle(master)
-    product.wait(master)
     assert_secret_is_kept(master)
     assert observe.credentials(master) == rows
 

@@ -40,7 +40,9 @@ pub fn converge(settings: &Settings, machine: &Machine, mode: Mode, timeout: Dur
 /// The mounts that depend on the release. They must be there before the kubelet starts.
 pub fn after_install(machine: &Machine, release: &Release, mode: Mode) -> Result<Effects> {
     let mut storage = Storage::observe(mode, Duration::ZERO)?;
-    let has_mounter = model::mounter_home(machine).join("rootfs").is_dir();
+    // `etc` alone is there for its resolv.conf, even without the mounter.
+    let names = model::mounter_home(machine).join("rootfs").read_dir().into_iter().flatten().flatten();
+    let has_mounter = names.into_iter().any(|entry| entry.file_name() != "etc");
     model::after_install(machine, release, has_mounter).iter().try_for_each(|mount| storage.mount(mount))?;
     Ok(storage.effects)
 }
