@@ -95,8 +95,9 @@ class TestWithoutRuntime:
 
     def test_a_refused_flag_is_shown_with_the_units_name(self, master):
         master.set_env(APISERVER_TEST_ARGS="--no-such-flag", SCHEDULER_TEST_ARGS=None)
-        log = product.apply(master, expect=1)
-        assert "restart kube-apiserver.service" in log and "unknown flag: --no-such-flag" in log
+        log = product.apply(master, expect=78)
+        assert Api(master).request("/readyz") == (200, b"ok")
+        assert "is rolled back" in log and "kube-apiserver" in log and "unknown flag: --no-such-flag" in log
         master.set_env(APISERVER_TEST_ARGS=None)
         product.apply(master)
 

@@ -84,7 +84,7 @@ impl<'r> Batch<'r> {
     /// Writes and syncs every file, so that a full disk shows before any is replaced.
     pub fn stage(&self, files: &[NewFile]) -> Result<Staged<'r>> {
         let staged = Staged { root: self.root, paths: files.iter().map(|file| file.path.to_owned()).collect() };
-        in_parallel(files, |file| stage(self.root, file).with_context(|| format!("write {}", file.path)))?;
+        in_parallel(files, |file| stage_patiently(self.root, file).with_context(|| format!("write {}", file.path)))?;
         Ok(staged)
     }
 
@@ -188,6 +188,22 @@ pub fn write_files(root: &Root, files: &[NewFile]) -> Result<()> {
     let staged = batch.stage(files)?;
     batch.commit(staged)?;
     batch.finish()
+}
+
+/// On overlayfs, threads that wait for the same folder to be copied up give up at any signal, even a child's exit.
+fn stage_patiently(root: &Root, new: &NewFile) -> Result<()> {
+    let is_interrupt = |error: &anyhow::Error| {
+        error
+            .root_cause()
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|cause| cause.kind() == std::io::ErrorKind::Interrupted)
+    };
+    loop {
+        match stage(root, new) {
+            Err(error) if is_interrupt(&error) => {}
+            result => return result,
+        }
+    }
 }
 
 fn stage(root: &Root, new: &NewFile) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Which attribute a key belongs in.
 
 use super::pki;
-use crate::settings::keys;
+use crate::settings::{Group, keys};
 
 /// All that a node may hold of the secrets and of the masters' groups. Any pod on it can read its metadata.
 const FOR_NODES: &[&str] = &[
@@ -39,9 +39,11 @@ const KUBE_ENV_PAIRS: &[&str] = &["CA_CERT", "KUBELET_", "MASTER_", "ETCD_CA_", 
 
 /// An unknown key stays with the master, since it may be a misspelled secret.
 pub fn on_node(key: &str) -> bool {
-    let mut shared =
-        keys::GROUPS.iter().filter(|group| !MASTER_GROUPS.contains(&group.title)).flat_map(|group| group.keys);
-    FOR_NODES.contains(&key) || shared.any(|spec| spec.name == key && !spec.secret)
+    let mut shared = keys::GROUPS.iter().filter(|group| !MASTER_GROUPS.contains(&group.title));
+    // A download's address counts as a secret, since it may be signed, and a node needs it all the same.
+    let may_hold =
+        |group: &Group| group.keys.iter().any(|spec| spec.name == key && (!spec.secret || group.title == "Install"));
+    FOR_NODES.contains(&key) || shared.any(may_hold)
 }
 
 pub fn in_master_certs(key: &str) -> bool {
@@ -52,4 +54,9 @@ pub fn in_master_certs(key: &str) -> bool {
 fn the_names_are_the_catalogues() {
     assert!(MASTER_GROUPS.iter().all(|title| keys::GROUPS.iter().any(|group| group.title == *title)));
     assert!(FOR_NODES.iter().all(|key| keys::find(key).is_some()));
+}
+
+#[test]
+fn a_node_can_download_its_release() {
+    assert!(on_node("SERVER_BINARY_TAR_URL") && !on_node("EXTRA_ADDONS_HEADER"));
 }
