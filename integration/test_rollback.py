@@ -81,6 +81,7 @@ def test_an_interrupted_rollback_ends_healthy(master, interruption):
     assert "no-such-flag" not in master.read(MANIFEST)
 
 
+@pytest.mark.slow
 def test_a_bad_flag_that_arrives_with_a_reboot_is_rolled_back(master):
     old = with_new_token(master, APISERVER_TEST_ARGS="--no-such-flag-at-boot")
     master.reboot()
@@ -88,6 +89,7 @@ def test_a_bad_flag_that_arrives_with_a_reboot_is_rolled_back(master):
     assert_serves_without(master, old)
 
 
+@pytest.mark.slow
 def test_a_bad_scheduler_flag_leaves_the_api_server_alone(master):
     wait_for("the scheduler", lambda: master.sh("curl -fsk https://127.0.0.1:10259/healthz"), 120)
     api_server = master.pids("kube-apiserver")
@@ -130,6 +132,7 @@ def test_a_reboot_without_the_metadata_server_comes_up_too(master):
         product.install(master, "--skip", "install")
 
 
+@pytest.mark.slow
 def test_a_first_boot_is_not_rolled_back_and_can_be_corrected(lan):
     cluster = Cluster.from_init(lan, APISERVER_TEST_ARGS="--no-such-flag")
     master = cluster.prepare(cluster.bare_master())

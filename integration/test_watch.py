@@ -3,11 +3,10 @@
 import json
 import secrets
 import time
-from pathlib import Path
 
 import pytest
 
-from harness import observe, product
+from harness import archives, kubernetes, observe, product
 from harness.api import Api, bearer
 from harness.cluster import Cluster
 from harness.host import IMAGE_UNITS
@@ -111,8 +110,7 @@ def test_the_report_holds_the_journal_and_no_secret(master):
 
 
 def test_a_stuck_boot_can_be_read_without_logging_in(lan):
-    url = lan.files.publish(Path(__file__), "kubernetes-server-linux-amd64.tar.gz").url
-    node = Cluster.from_init(lan, SERVER_BINARY_TAR_URL=url, SERVER_BINARY_TAR_HASH="0" * 128).bare_node()
+    node = Cluster.from_init(lan, **archives.publish(lan, kubernetes.DEFAULT_RELEASE)).bare_node()
     node.attributes = node.attributes.with_attribute("enable-guest-attributes", "TRUE")
     lan.files.stop()
     product.install(node)
