@@ -36,6 +36,19 @@ fn neither_does_a_line_that_is_not_yaml() {
 }
 
 #[test]
+fn a_credential_that_cannot_be_applied_holds_up_neither_the_fallback_nor_the_others() {
+    let proxy_token = Scratch::master().get("KUBE_PROXY_TOKEN");
+    for (key, value) in [("MONITORING_TOKEN", "fresh-token"), ("EXTRA_STATIC_AUTH_COMPONENTS", "pki")] {
+        let master = live_master();
+        master.set("KUBE_BEARER_TOKEN", "fresh-token").set("NUM_NODES", "many").set(key, value);
+        master.run(&[]).is_refused().says("LAST GOOD SETTINGS");
+        assert_revoked(&master);
+        master.set("KUBE_BEARER_TOKEN", &proxy_token).unset(key).run(&[]).is_refused().says("LAST GOOD SETTINGS");
+        assert_revoked(&master);
+    }
+}
+
+#[test]
 fn a_lost_etc_comes_back_without_metadata_and_with_the_latest_token() {
     let master = live_master();
     master.set("KUBE_BEARER_TOKEN", "fresh-token").set("NUM_NODES", "many").run(&[]).is_refused();

@@ -97,6 +97,21 @@ pub fn write(document: &Value) -> Result<String> {
     serde_saphyr::to_string_with_options(document, options).context("write YAML")
 }
 
+/// Any text as a scalar on one line.
+pub fn quoted(text: &str) -> String {
+    let mut scalar = String::with_capacity(text.len() + 2);
+    // A JSON string is a YAML string, but for the characters that only YAML forbids or takes for a line break.
+    for c in Value::from(text).to_string().chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                scalar += &format!("\\u{:04x}", c as u32);
+            }
+            _ => scalar.push(c),
+        }
+    }
+    scalar
+}
+
 pub fn write_documents(documents: &[Value]) -> Result<String> {
     Ok(documents.iter().map(write).collect::<Result<Vec<_>>>()?.join("---\n"))
 }

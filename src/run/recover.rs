@@ -4,10 +4,12 @@ use anyhow::Result;
 
 use super::pass::{Pass, facts, patches, storage};
 use super::safety::{Carried, History};
-use super::{Options, Report, Stage};
+use super::{Options, Report, Stage, validate};
 use crate::host::Root;
 use crate::plan::Mode;
-use crate::settings::{Phase, Refused, Snapshot};
+use crate::settings::revision::Revision;
+use crate::settings::value::Value;
+use crate::settings::{ATTRIBUTES, Fault, Phase, Refused, Snapshot, Version};
 
 /// A failure stays a failure after the fallback: the machine runs, but not as its metadata says.
 pub async fn apply_or_fall_back(options: &Options, root: &Root, report: &mut Report) -> Result<()> {
@@ -44,9 +46,9 @@ async fn fall_back(
         storage::existing_master_disk(&failed.instance, options.timeout)?;
         root.forget_folders();
     }
-    let Some((phase, History { mut good, .. })) = stored(options, root)? else { return Ok(()) };
+    let Some((phase, history)) = stored(options, root)? else { return Ok(()) };
     let faults = error.downcast_ref::<Refused>().map_or(&[][..], |refused| &refused.0);
-    good.take_credentials(failed, faults);
+    let good = with_latest_credentials(history, phase, failed, faults);
     tracing::warn!("falling back on the last good settings, because {error:#}");
     (carried.is_fallback, carried.stored_patches) = (true, Some(patches::stored_in(&good)?));
     let options = &Options { phase: Some(phase), ..options.clone() };
@@ -55,7 +57,8 @@ async fn fall_back(
     let result =
         Pass { options, root, mode: Mode::Apply, report, carried: &mut carried }.converge(&good.snapshot()).await;
     // Warnings about the stored settings would name lines that no one can see.
-    report.warnings.retain(|warning| !warning.starts_with("kube-") && !warnings.contains(warning));
+    let is_placed = |warning: &str| warning.split([':', ' ']).next().is_some_and(|word| ATTRIBUTES.contains(&word));
+    report.warnings.retain(|warning| !is_placed(warning) && !warnings.contains(warning));
     report.warnings.splice(0..0, warnings);
     result?;
     report.fell_back = true;
@@ -63,6 +66,28 @@ async fn fall_back(
         .warnings
         .push("THIS MACHINE RUNS ON ITS LAST GOOD SETTINGS, with the latest valid passwords and tokens".into());
     Ok(())
+}
+
+/// A credential can be sound by itself and still have these settings refused too, as another user's token does.
+fn with_latest_credentials(history: History, phase: Phase, failed: &Snapshot, faults: &[Fault]) -> Revision {
+    let (mut good, release) = (history.good, Version::parse(&history.release).ok());
+    let mut latest = good.clone();
+    latest.take_credentials(failed, faults);
+    let errors = |revision: &Revision| {
+        let faults = validate::of(&revision.snapshot(), Some(phase), release.as_ref()).faults;
+        faults.into_iter().filter(Fault::is_error).count()
+    };
+    if latest == good || errors(&latest) <= errors(&good) {
+        return latest;
+    }
+    for key in good.differences(&latest) {
+        let mut with_one_more = good.clone();
+        with_one_more.take(&key, &latest);
+        if errors(&with_one_more) <= errors(&good) {
+            good = with_one_more;
+        }
+    }
+    good
 }
 
 /// What an apply of the last good settings would change: the machine's drift.

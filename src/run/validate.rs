@@ -26,7 +26,7 @@ pub struct Validation {
 
 pub async fn validate(options: &Options) -> Result<Validation> {
     let mut validation = match options.source.snapshot(options.timeout).await {
-        Ok(snapshot) => of(&snapshot, options.phase),
+        Ok(snapshot) => of(&snapshot, options.phase, None),
         Err(error) => Validation { faults: error.downcast::<Refused>()?.0, ..Validation::default() },
     };
     validation.faults.sort_by(|a, b| (a.severity, &a.attribute, a.line).cmp(&(b.severity, &b.attribute, b.line)));
@@ -34,7 +34,8 @@ pub async fn validate(options: &Options) -> Result<Validation> {
     Ok(validation)
 }
 
-fn of(snapshot: &Snapshot, phase: Option<Phase>) -> Validation {
+/// `release` serves where `KUBE_VERSION` is not set.
+pub(super) fn of(snapshot: &Snapshot, phase: Option<Phase>, release: Option<&Version>) -> Validation {
     let (settings, faults) = match Settings::read_and_check(snapshot, phase) {
         Ok(read) => read,
         Err(Refused(faults)) => return Validation { faults, ..Validation::default() },
@@ -42,7 +43,7 @@ fn of(snapshot: &Snapshot, phase: Option<Phase>) -> Validation {
     let mut validation = Validation { phase: Some(settings.phase), faults, ..Validation::default() };
     let mut patches = Patches::read(&settings, Vec::new());
     validation.faults.append(&mut patches.faults);
-    match &settings[KUBE_VERSION] {
+    match settings[KUBE_VERSION].as_ref().or(release) {
         Some(version) => validation.render(&settings, version, &patches),
         None => validation.notes.push(SKIPPED.to_owned()),
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use serde_json::json;
 
 use crate::format::yaml;
 use crate::settings::value::Value;
@@ -50,11 +49,11 @@ impl Env {
     }
 
     /// One key a line, quoted as kube-up does, with the long certificates and keys out of the way at the end.
-    pub fn to_text(&self) -> Result<String> {
+    pub fn to_text(&self) -> String {
         let (long, short): (Vec<_>, Vec<_>) = self.0.iter().partition(|(key, _)| super::pki::is_pem(key));
         let line = |(key, value): (&String, &String)| match value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            true => Ok(format!("{key}: '{}'\n", value.replace('\'', "''"))),
-            false => yaml::write(&json!({key: value})),
+            true => format!("{key}: '{}'\n", value.replace('\'', "''")),
+            false => format!("{key}: {}\n", yaml::quoted(value)),
         };
         short.into_iter().chain(long).map(line).collect()
     }

@@ -8,19 +8,19 @@ mod placement;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{DirBuilder, File};
-use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use env::{Env, refusal};
 use serde_json::json;
 
+use super::validate;
 use crate::format::kubeconfig;
-use crate::model::{self, Machine, Release, Tokens};
-use crate::settings::keys::KUBE_VERSION;
-use crate::settings::{Fault, KUBE_ENV, KUBE_MASTER_CERTS, Phase, Refused, Settings, Snapshot};
+use crate::host::Root;
+use crate::host::durable::{self, NewFile};
+use crate::settings::{Fault, KUBE_ENV, KUBE_MASTER_CERTS, Phase, Settings, Snapshot};
 
 /// Written last, so a folder that has it is complete.
 pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
@@ -50,28 +50,36 @@ pub fn write(folder: &Path, overrides: &[(String, String)]) -> Result<Written> {
     let mut warnings = Vec::<Fault>::new();
     for phase in [Phase::Master, Phase::Node] {
         let snapshot = metadata(&env, phase, minor)?;
-        let settings = Settings::load(&snapshot, Some(phase))?;
-        for warning in likely_refusals(&settings).into_iter().chain(settings.warnings) {
-            if !warnings.iter().any(|earlier| earlier.key == warning.key) {
+        Settings::load(&snapshot, Some(phase))?;
+        // What else is found only warns, since the real machine and its release may have what a plain one lacks.
+        for warning in validate::of(&snapshot, Some(phase), None).faults.into_iter().map(Fault::warning) {
+            if !warnings.iter().any(|earlier| (&earlier.key, &earlier.cause) == (&warning.key, &warning.cause)) {
                 warnings.push(warning);
             }
         }
-        let place = folder.join(phase.to_string());
-        files.extend(snapshot.attributes.into_iter().map(|(name, content)| (place.join(name), content)));
+        files.extend(snapshot.attributes.into_iter().map(|(name, content)| (format!("/{phase}/{name}"), content)));
     }
     let address = env.get("KUBERNETES_MASTER_NAME").unwrap_or_default().to_owned();
-    files.push((folder.join(ADMIN_KUBECONFIG), admin_kubeconfig(&env, &address)?.into()));
+    files.push((format!("/{ADMIN_KUBECONFIG}"), admin_kubeconfig(&env, &address)?.into()));
+    Ok(Written { files: store(folder, &files)?, address, warnings })
+}
 
-    if let Some((path, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
+/// Each file's path starts at `folder`. A full disk leaves none of them.
+fn store(folder: &Path, files: &[(String, Vec<u8>)]) -> Result<Vec<PathBuf>> {
+    let paths: Vec<_> = files.iter().map(|(path, _)| folder.join(path.trim_start_matches('/'))).collect();
+    if let Some(path) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
         bail!(
             "{} exists and may hold a cluster's only keys; choose another folder, or remove this one",
             path.display()
         );
     }
-    for (path, content) in &files {
-        write_private(path, content).with_context(|| format!("write {}", path.display()))?;
+    for parent in paths.iter().filter_map(|path| path.parent()) {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(parent);
+        made.with_context(|| format!("make the folder {}", parent.display()))?;
     }
-    Ok(Written { files: files.into_iter().map(|(path, _)| path).collect(), address, warnings })
+    let files: Vec<_> = files.iter().map(|(path, content)| NewFile::private(path, content)).collect();
+    durable::write_files(&Root::open(Some(folder))?, &files).with_context(|| format!("in {}", folder.display()))?;
+    Ok(paths)
 }
 
 fn given(overrides: &[(String, String)]) -> Result<Env> {
@@ -97,22 +105,12 @@ fn metadata(cluster: &Env, phase: Phase, minor: u32) -> Result<Snapshot> {
 
     let mut attributes = vec![("kubelet-config", kubelet::configuration(cluster, phase, minor)?)];
     if is_master {
-        attributes.push((KUBE_MASTER_CERTS, env.only(placement::in_master_certs).to_text()?));
+        attributes.push((KUBE_MASTER_CERTS, env.only(placement::in_master_certs).to_text()));
         env = env.only(|key| !placement::in_master_certs(key));
     }
-    attributes.push((KUBE_ENV, env.to_text()?));
+    attributes.push((KUBE_ENV, env.to_text()));
     let attributes = attributes.into_iter().map(|(name, text)| (name.to_owned(), text.into_bytes())).collect();
     Ok(Snapshot { attributes, ..Snapshot::default() })
-}
-
-/// Only warnings, since the real machine and its release may have what a plain one lacks.
-fn likely_refusals(settings: &Settings) -> Vec<Fault> {
-    let Some(version) = settings[KUBE_VERSION].clone() else { return Vec::new() };
-    let (machine, tokens) = (&Machine::default(), &Tokens::default());
-    let release = &Release { version, image_tags: [].into(), bundle: None };
-    let outcome = model::resources(&model::Context { settings, machine, release, tokens, extra_addons: None });
-    let refused = outcome.err().and_then(|error| error.downcast::<Refused>().ok());
-    refused.into_iter().flat_map(|Refused(faults)| faults).map(Fault::warning).collect()
 }
 
 /// It logs in with the token, which unlike a client certificate can be revoked.
@@ -123,13 +121,4 @@ fn admin_kubeconfig(env: &Env, address: &str) -> Result<String> {
         None => json!({"username": env.get("KUBE_USER"), "password": env.get("KUBE_PASSWORD")}),
     };
     kubeconfig::write("admin", cluster, user)
-}
-
-fn write_private(path: &Path, content: &[u8]) -> std::io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-    file.write_all(content)?;
-    file.sync_all()?;
-    File::open(folder)?.sync_all()
 }
