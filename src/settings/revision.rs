@@ -74,10 +74,8 @@ impl Revision {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        // A JSON string is a YAML string, and stays on one line.
-        let quoted = |text: &str| serde_json::Value::from(text).to_string();
         let lines = |keys: &BTreeMap<String, String>| -> String {
-            keys.iter().map(|(key, text)| format!("{}: {}\n", quoted(key), quoted(text))).collect()
+            keys.iter().map(|(key, text)| format!("{}: {}\n", yaml::quoted(key), yaml::quoted(text))).collect()
         };
         let own = [(KUBE_ENV, &self.kube_env), (KUBE_MASTER_CERTS, &self.kube_master_certs)];
         let attributes =
@@ -165,7 +163,10 @@ mod tests {
     #[test]
     fn a_revision_reads_back_as_it_was() {
         let stored = revision("A: 'it''s \\ \"é😀\"'\nB: |\n  two\n  lines\nC:\nKUBE_PASSWORD: 0123\n");
-        assert!(Revision::of(&Settings::read(&stored.snapshot(), None).unwrap().0) == stored);
+        let escaped = revision(r#"NOTE: "\0\e\x7f\N \L \P \_\uFEFF\uFFFE\uFFFF""#);
+        for stored in [stored, escaped] {
+            assert!(Revision::of(&Settings::read(&stored.snapshot(), None).unwrap().0) == stored);
+        }
     }
 
     #[test]
