@@ -77,13 +77,18 @@ fn public_keys(certificates: &Pem) -> BTreeSet<Vec<u8>> {
 
 fn encryption_keys(earlier: &Revision, now: &Revision) -> Option<String> {
     let (old, new) = (decrypting_keys(earlier), decrypting_keys(now));
-    let is_kept = |key: &&DecryptingKey| {
-        new.iter().any(|kept| kept.key == key.key && (kept.resource == key.resource || kept.resource.starts_with('*')))
-    };
+    let is_kept =
+        |key: &&DecryptingKey| new.iter().any(|kept| kept.key == key.key && covers(&kept.resource, &key.resource));
     let dropped: BTreeSet<_> = old.iter().filter(|key| !is_kept(key)).map(|key| key.key[1].as_str()).collect();
     let names = Vec::from_iter(dropped).join(", ");
     (!names.is_empty())
         .then(|| format!("the encryption key {names} is dropped or replaced, so data under it could not be read"))
+}
+
+/// `*.` stands for the core group, `*.apps` for that group, and `*.*` for all.
+fn covers(pattern: &str, resource: &str) -> bool {
+    let group = resource.split_once('.').map_or("", |(_, group)| group);
+    pattern == resource || pattern.strip_prefix("*.").is_some_and(|covered| covered == "*" || covered == group)
 }
 
 struct DecryptingKey {
@@ -126,8 +131,13 @@ mod tests {
     }
 
     fn encryption(keys: &str) -> String {
-        let config =
-            format!("resources: [{{resources: [secrets], providers: [aescbc: {{keys: [{keys}]}}, identity: {{}}]}}]");
+        encryption_of("secrets", keys)
+    }
+
+    fn encryption_of(resource: &str, keys: &str) -> String {
+        let config = format!(
+            "resources: [{{resources: ['{resource}'], providers: [aescbc: {{keys: [{keys}]}}, identity: {{}}]}}]"
+        );
         format!("ENCRYPTION_PROVIDER_CONFIG: {}", BASE64_STANDARD.encode(config))
     }
 
@@ -157,6 +167,10 @@ mod tests {
             ("an added key", encryption(one), encryption(&format!("{two}, {one}")), false),
             ("a dropped key", encryption(&format!("{two}, {one}")), encryption(two), true),
             ("a changed secret", encryption(one), encryption("{name: one, secret: c}"), true),
+            ("the whole core group", encryption(one), encryption_of("*.", one), false),
+            ("every group", encryption_of("*.apps", one), encryption_of("*.*", one), false),
+            ("another group", encryption(one), encryption_of("*.apps", one), true),
+            ("fewer groups", encryption_of("*.*", one), encryption_of("*.", one), true),
             ("encryption turned off", encryption(one), String::new(), true),
         ] {
             assert_eq!(!in_settings(&Revision::of(&master(&before)), &master(&after)).is_empty(), refused, "{case}");
