@@ -41,3 +41,12 @@ fn a_malformed_line_is_named_by_number_and_never_quoted() {
     let text = report(&master);
     assert!(text.contains("kube-env:1") && !text.contains("MARKER"));
 }
+
+#[test]
+fn only_a_plain_file_is_replaced() {
+    let master = Scratch::master();
+    let link = master.folder().join("stdout");
+    std::os::unix::fs::symlink("elsewhere", &link).unwrap();
+    master.run(&["report", link.to_str().unwrap()]).exits(1).says("is not a plain file");
+    assert!(link.is_symlink());
+}

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::json;
@@ -27,6 +27,9 @@ const SHORTEST_SECRET: usize = 6;
 
 /// A part that cannot be gathered holds its error instead.
 pub async fn write(options: &Options, file: &Path) -> Result<()> {
+    // The archive is renamed into place, which would replace /dev/stdout or /dev/null itself.
+    let is_replaceable = file.symlink_metadata().ok().is_none_or(|found| found.is_file());
+    ensure!(is_replaceable, "{} is not a plain file; name one such as report.tar.gz", file.display());
     let options = &Options { timeout: options.timeout.min(PATIENCE), ..options.clone() };
     let root = &Root::open(options.root.as_deref())?;
     let (status, mut plan) = (status::status(options).await, super::preview(options).await);
