@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use crate::support::Scratch;
+use crate::support::{KNOWN_TOKENS, Scratch};
 
 /// Each key is drawn with one of its values, or with none.
 const SETTINGS: &[(&str, &[&str])] = &[
@@ -112,4 +112,13 @@ fn a_scheduler_argument_changes_only_the_scheduler() {
     let mut touched = machine.tree().touched_since(&before);
     touched.retain(|path| path.starts_with("/etc/"));
     assert_eq!(touched, ["/etc/kubernetes/manifests/kube-scheduler.manifest"]);
+}
+
+#[test]
+fn a_user_who_only_loses_stale_rows_is_not_shown_as_removed() {
+    let master = Scratch::master();
+    master.apply();
+    let stale = "stale,system:kube-scheduler,uid\nunused,cluster-autoscaler,uid\n";
+    master.write(KNOWN_TOKENS, stale.to_owned() + &master.read(KNOWN_TOKENS));
+    master.run(&["plan"]).says("~ system:kube-scheduler: one row stays").says("- cluster-autoscaler: removed");
 }

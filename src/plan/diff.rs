@@ -61,7 +61,13 @@ fn by_name(path: &str, old: &[u8], new: &[u8]) -> String {
         return "~ the content is secret\n".to_owned();
     };
     let names: BTreeSet<_> = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)).collect();
+    let keeps_a_row = |user: &str| {
+        let field = format!(",{user},");
+        let likely = kept.iter().filter(|row| str::from_utf8(row).is_ok_and(|row| row.contains(&field)));
+        likely.filter_map(|row| parts(path, row)).any(|users| users.contains_key(user))
+    };
     let lines = names.iter().take(MAX_NAMES).map(|&name| match (old.contains_key(name), new.contains_key(name)) {
+        (true, false) if keeps_a_row(name) => format!("~ {name}: one row stays, and the others are removed\n"),
         (false, _) => format!("+ {name}: added\n"),
         (_, false) => format!("- {name}: removed\n"),
         _ => format!("~ {name}: changed\n"),
