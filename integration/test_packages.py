@@ -10,7 +10,7 @@ from harness import debian, observe, package, product
 from harness.cluster import Cluster
 from harness.preinstall import preinstall
 from harness.reference import REPOSITORY
-from harness.shell import run
+from harness.shell import run, wait_for
 
 
 def test_checksums_cover_every_file(dist):
@@ -32,8 +32,6 @@ def test_the_static_binary_runs_in_a_root_with_only_busybox(tmp_path):
         pytest.skip("needs the binary of packaging/build in CONFIGURE_HELPER")
     shutil.copy(product.binary(), tmp_path / "configure-helper")
     shutil.copy(debian.image_root() / "bin/busybox", tmp_path)
-    (tmp_path / "dev").mkdir()
-    run("cp", "--archive", "/dev/null", "/dev/random", "/dev/urandom", tmp_path / "dev")
     run("unshare", "--net", "chroot", tmp_path, "/busybox", "sh", "-c", "/configure-helper demo /demo")
     assert list(tmp_path.glob("demo/**/kube-apiserver.manifest"))
 
@@ -51,6 +49,11 @@ def test_the_package_changes_nothing_until_its_unit_is_enabled(lan, dist):
     preinstall(node, "node")
     package.follow(node, dist, "deploying.md", "Package")
     assert node.pids("kubelet")
+    node.run("systemctl", "enable", "--now", "configure-helper-watch")
+    package.follow(node, dist, "deploying.md", "A baked image")
+    watcher = "/proc/$(systemctl show -P MainPID configure-helper-watch)/exe"
+    wait_for("the watcher to run the new binary", lambda: node.sh(f"readlink {watcher}") == "/usr/bin/configure-helper")
+
     node.run("dpkg", "--purge", "configure-helper")
     assert node.pids("kubelet") and node.sh("find /etc/systemd /usr -name 'configure-helper*'") == ""
 
