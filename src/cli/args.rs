@@ -41,9 +41,21 @@ pub struct Cli {
     pub common: Common,
 }
 
+impl Cli {
+    /// Whether it looks at this machine's private files.
+    pub fn needs_root(&self) -> bool {
+        use Command::*;
+        let is_on_machine = matches!(
+            self.command,
+            None | Some(Plan { .. } | Watch { .. } | Status { .. } | Rotate { .. } | Report { .. })
+        );
+        is_on_machine && self.common.root.is_none()
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show what apply would do, and change nothing
+    /// Show what a run would change and restart, and do none of it
     #[command(after_help = "Example:\n  configure-helper plan --metadata-dir ./edited")]
     Plan {
         /// Exit with 3 if anything would change

@@ -1,20 +1,18 @@
 //! What `init` and `demo` say.
 
-use std::borrow::Cow;
 use std::io::Write;
 use std::path::Path;
 
-use anstyle::Style;
 use anyhow::Result;
 
+use super::style::HEADING;
 use super::{finish, print};
+use crate::format::template::shell_word;
 use crate::model::paths;
 use crate::plan::{MANIFEST_FOLDER, UNIT_FOLDER};
 use crate::run::demo::Demo;
 use crate::run::init::{self, ADMIN_KUBECONFIG};
 use crate::settings::{KUBE_ENV, Phase};
-
-const HEADING: Style = Style::new().bold();
 
 /// What is worth a look beneath a machine's root.
 const SIGHTS: [(Phase, &str, &str); 7] = [
@@ -81,5 +79,5 @@ pub async fn demo(demo: &Demo<'_>) -> Result<u8> {
 /// As one word for a shell.
 fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Cow::into_owned)
+    shell_word(&text).unwrap_or_else(|_| text.into_owned())
 }

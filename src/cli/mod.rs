@@ -17,6 +17,7 @@ use anyhow::Result;
 use args::{Cli, Command};
 use clap::Parser;
 use nix::sys::stat::{Mode, umask};
+use nix::unistd::geteuid;
 
 use crate::run::demo::Demo;
 use crate::run::{self, Options, Outcome};
@@ -29,6 +30,7 @@ pub fn main() -> ExitCode {
     // Folders must be searchable by the pods' users, whatever the caller's mask.
     umask(Mode::from_bits_truncate(0o022));
     crate::host::make_room_for_open_folders();
+    let lacks_root = cli.needs_root() && !geteuid().is_root();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let status = runtime.map_err(Into::into).and_then(|runtime| {
         let status = runtime.block_on(dispatch(cli));
@@ -36,7 +38,9 @@ pub fn main() -> ExitCode {
         status
     });
     ExitCode::from(status.unwrap_or_else(|error| {
-        tracing::error!("{error:#}");
+        let is_denied =
+            error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied);
+        tracing::error!("{error:#}{}", if is_denied && lacks_root { "; run this as root" } else { "" });
         run::exit_status(&error)
     }))
 }

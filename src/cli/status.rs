@@ -4,12 +4,11 @@ use std::io::{self, Write};
 
 use anstyle::Style;
 
-use super::style::{GREEN, RED, YELLOW};
+use super::style::{GREEN, HEADING, RED, YELLOW};
 use super::summary::{counted, machine, stage_times};
 use crate::plan::Action;
 use crate::run::status::{InProgress, LastRun, Status, now};
 
-const HEADING: Style = Style::new().bold();
 const SECONDS_A_DAY: i64 = 24 * 3600;
 const EXPIRES_SOON_DAYS: i64 = 30;
 
@@ -75,7 +74,7 @@ fn last_run(out: &mut impl Write, run: &LastRun) -> io::Result<()> {
         "  {} at {} with {}, {}",
         run.outcome(),
         run.finished,
-        counted(run.changes, "change"),
+        counted(run.changes.saturating_sub(run.restarted.len()), "change"),
         stage_times(&run.stages)
     )?;
     if !run.restarted.is_empty() {

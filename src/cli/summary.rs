@@ -46,7 +46,7 @@ pub fn log(report: &Report, succeeded: bool) {
 
 pub fn stage_times(stages: &[StageTime]) -> String {
     let total: f64 = stages.iter().map(|time| time.milliseconds).sum();
-    let each: Vec<_> = stages.iter().map(|time| format!("{} {:.1}", time.stage, time.milliseconds)).collect();
+    let each: Vec<_> = StageTime::totals(stages).iter().map(|(stage, time)| format!("{stage} {time:.1}")).collect();
     format!("in {total:.0} ms ({})", each.join(", "))
 }
 

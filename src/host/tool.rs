@@ -22,7 +22,8 @@ impl Tool {
         let search = env::var_os("PATH").unwrap_or_default();
         let mut candidates =
             env::split_paths(&search).chain(["/usr/sbin".into(), "/sbin".into()]).map(|folder| folder.join(name));
-        let path = candidates.find(|path| path.is_file());
+        // An empty entry of `PATH` would stand for the current folder.
+        let path = candidates.find(|path| path.is_absolute() && path.is_file());
         let path = path.with_context(|| format!("{name} is not installed; add it to the machine's image"))?;
         Ok(Self { name: name.to_owned(), path })
     }

@@ -1,5 +1,6 @@
 //! What a run did, or would do.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use super::status::{Expected, progress};
 use crate::plan::{Change, Effects};
 use crate::settings::{Fault, Phase, Refused, Settings, Status};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
     #[value(skip)]
@@ -31,6 +32,15 @@ impl std::fmt::Display for Stage {
 pub struct StageTime {
     pub stage: Stage,
     pub milliseconds: f64,
+}
+
+impl StageTime {
+    /// Each stage once: a fallback or a rotation passes through them again.
+    pub fn totals(times: &[Self]) -> BTreeMap<Stage, f64> {
+        let mut totals = BTreeMap::new();
+        times.iter().for_each(|time| *totals.entry(time.stage).or_default() += time.milliseconds);
+        totals
+    }
 }
 
 /// Holds no secret.

@@ -48,7 +48,13 @@ impl fmt::Display for Fault {
         if let Some(key) = &self.key {
             write!(f, " {key}")?;
         }
-        write!(f, ": {}{}{}", self.cause, if self.remedy.is_empty() { "" } else { "; " }, self.remedy)
+        let gap = match (self.remedy.is_empty(), self.cause.contains('\n')) {
+            (true, _) => "",
+            // The cause ends in another program's words, and the remedy is not part of them.
+            (false, true) => "\n  ",
+            (false, false) => "; ",
+        };
+        write!(f, ": {}{gap}{}", self.cause, self.remedy)
     }
 }
 

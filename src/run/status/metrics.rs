@@ -1,6 +1,5 @@
 //! The last run as a Prometheus text file, for the node exporter's textfile collector.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::Result;
@@ -8,14 +7,12 @@ use anyhow::Result;
 use super::certificates::Certificate;
 use super::record::{LastRun, replace_in_run_folder};
 use crate::host::Root;
+use crate::run::{Stage, StageTime};
 
 pub fn write(root: &Root, run: &LastRun, certificates: &[Certificate]) -> Result<()> {
     let plain = |value: f64| vec![(String::new(), value)];
-    // A fallback passes through a stage twice, and a series may stand only once.
-    let mut stages = BTreeMap::<String, f64>::new();
-    for time in &run.stages {
-        *stages.entry(format!("{{stage=\"{}\"}}", time.stage)).or_default() += time.milliseconds / 1000.0;
-    }
+    let duration = |(stage, milliseconds): (Stage, f64)| (format!("{{stage=\"{stage}\"}}"), milliseconds / 1000.0);
+    let stages = StageTime::totals(&run.stages).into_iter().map(duration);
     let expiry = |certificate: &Certificate| {
         (format!("{{path={}}}", serde_json::Value::from(&*certificate.path)), certificate.expires.as_second() as f64)
     };
@@ -30,7 +27,7 @@ pub fn write(root: &Root, run: &LastRun, certificates: &[Certificate]) -> Result
             "1 if the machine does not run on its metadata.",
             plain(u8::from(run.fell_back).into()),
         ),
-        ("stage_duration_seconds", "Time in each stage of the last run.", stages.into_iter().collect()),
+        ("stage_duration_seconds", "Time in each stage of the last run.", stages.collect()),
         (
             "certificate_expiry_timestamp_seconds",
             "When a certificate expires.",

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use certificates::Certificate;
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 pub use record::{InProgress, LastRun, Record, now};
 use serde::Serialize;
 pub use services::{Expected, Service};
 
-use super::{Options, Report, Stage, recover};
+use super::{EXIT_REFUSED, Options, Report, Stage, recover};
 use crate::host::systemd::Systemd;
 use crate::host::{Root, process};
 use crate::plan::{Action, Change};
@@ -47,9 +47,8 @@ pub async fn status(options: &Options) -> Result<Status> {
     match &record.last_run {
         None if record.in_progress.is_none() => problems.push("no run has taken place since the boot".to_owned()),
         None => problems.push("the first run has not ended".to_owned()),
-        Some(run) if run.exit_status != 0 => {
-            problems.push(format!("the last run {}", run.outcome().replace("refused", "refused its settings")))
-        }
+        Some(run) if run.exit_status == EXIT_REFUSED => problems.push("the last run refused its settings".to_owned()),
+        Some(run) if run.exit_status != 0 => problems.push("the last run failed".to_owned()),
         Some(_) => {}
     }
     if let Some(killed) = record.in_progress.take_if(|run| process::age(run.pid).is_none()) {
@@ -84,5 +83,5 @@ async fn services(root: &Root, expected: &[Expected]) -> Result<Vec<Service>> {
         return Ok(expected.iter().map(Expected::unobserved).collect());
     }
     let (systemd, probe) = (Systemd::system(PATIENCE), Probe::new()?);
-    try_join_all(expected.iter().map(|service| service.observe(&systemd, &probe))).await
+    Ok(join_all(expected.iter().map(|service| service.observe(&systemd, &probe))).await)
 }

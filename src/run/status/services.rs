@@ -27,48 +27,48 @@ impl Expected {
     }
 
     pub fn unobserved(&self) -> Service {
-        let kind = if self.is_pod { "pod" } else { "unit" };
-        let wanted_oom_score = self.process.oom_score;
-        Service {
-            name: self.name.clone(),
-            kind,
-            state: "unknown".into(),
-            is_well: true,
-            oom_score: None,
-            wanted_oom_score,
-        }
+        self.seen("unknown", true, None)
     }
 
-    pub async fn observe(&self, systemd: &Systemd, probe: &Probe) -> Result<Service> {
-        let (mut state, is_up, pid) = if self.is_pod {
-            let pid = process::of_program(&self.process.program, self.process.distinguishing_port())?.first().copied();
-            // A pod without a health check may run a program of any name.
-            let is_up = pid.is_some() || self.process.health.is_none();
-            (
-                if pid.is_some() {
-                    "running"
-                } else if is_up {
-                    "unknown"
-                } else {
-                    "not running"
-                }
-                .to_owned(),
-                is_up,
-                pid,
-            )
-        } else {
-            match systemd.status(&self.name).await? {
-                Some(unit) => (unit.sub_state.clone(), unit.is_active(), unit.invocation.and_then(|run| run.main_pid)),
-                None => ("not loaded".to_owned(), false, None),
-            }
-        };
-        let mut is_well = is_up;
-        if let Some(health) = self.process.health.as_ref().filter(|_| is_up) {
+    /// A service that cannot be looked at is not well, and the rest of the status still shows.
+    pub async fn observe(&self, systemd: &Systemd, probe: &Probe) -> Service {
+        let seen = if self.is_pod { self.as_pod() } else { self.as_unit(systemd).await };
+        let mut service = seen.unwrap_or_else(|error| self.seen(&format!("unknown: {error:#}"), false, None));
+        if let Some(health) = self.process.health.as_ref().filter(|_| service.is_well) {
             let answer = probe.check(&health.url).await;
-            is_well = answer.is_ok();
-            state = answer.map_or_else(|error| format!("unhealthy: {error:#}"), |answer| answer.to_string());
+            service.is_well = answer.is_ok();
+            service.state = answer.map_or_else(|error| format!("unhealthy: {error:#}"), str::to_owned);
         }
-        Ok(Service { state, is_well, oom_score: pid.map(oom::score).transpose()?.flatten(), ..self.unobserved() })
+        service
+    }
+
+    fn as_pod(&self) -> Result<Service> {
+        Ok(match process::of_program(&self.process.program, self.process.distinguishing_port())?.first() {
+            Some(&pid) => self.seen("running", true, Some(pid)),
+            // A pod without a health check may run a program of any name.
+            None if self.process.health.is_none() => self.unobserved(),
+            None => self.seen("not running", false, None),
+        })
+    }
+
+    async fn as_unit(&self, systemd: &Systemd) -> Result<Service> {
+        Ok(match systemd.status(&self.name).await? {
+            Some(unit) => {
+                self.seen(&unit.sub_state, unit.is_active(), unit.invocation.as_ref().and_then(|run| run.main_pid))
+            }
+            None => self.seen("not loaded", false, None),
+        })
+    }
+
+    fn seen(&self, state: &str, is_well: bool, pid: Option<u32>) -> Service {
+        Service {
+            name: self.name.clone(),
+            kind: if self.is_pod { "pod" } else { "unit" },
+            state: state.to_owned(),
+            is_well,
+            oom_score: pid.and_then(|pid| oom::score(pid).ok()?),
+            wanted_oom_score: self.process.oom_score,
+        }
     }
 }
 
