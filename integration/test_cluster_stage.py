@@ -88,6 +88,15 @@ def test_equal_objects_are_left_alone_and_others_are_repaired(master, api):
     assert [subject["name"] for subject in api.json(f"{BINDINGS}/{edited}")["subjects"]] == ["kubelet"]
 
 
+def test_a_binding_to_another_role_is_replaced(master, api):
+    path = f"{BINDINGS}/configure-helper:kubelet-bootstrap"
+    wanted = api.json(path)
+    api.json(path, "DELETE")
+    api.json(BINDINGS, "POST", {"metadata": {"name": wanted["metadata"]["name"]}, "roleRef": wanted["roleRef"] | {"name": "view"}})
+    apply_as_after_a_reboot(master)
+    assert [api.json(path)[field] for field in ("roleRef", "subjects")] == [wanted["roleRef"], wanted["subjects"]]
+
+
 def test_static_nodes_follow_the_list(master, api):
     master.set_env(STATIC_NODES="pool-1, 10.40.0.77")
     plan = master.run("configure-helper", "plan", "--json", "--skip", "install").stdout
@@ -101,6 +110,27 @@ def test_static_nodes_follow_the_list(master, api):
     master.set_env(STATIC_NODES=None)
     product.apply(master)
     assert node_names(api) == set()
+
+
+@pytest.mark.slow
+def test_five_thousand_static_nodes_come_and_go_in_little_memory(master, api, record_property):
+    def peak_megabytes() -> float:
+        """Of the helper alone, since no other program that it starts is as large."""
+        script = "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+        result = master.run("python3", "-c", script, "configure-helper", "--skip=install", timeout=900)
+        assert "converged" in result.stderr, result.stderr
+        return int(result.stdout.split()[-1]) / 1024
+
+    names = {f"pool-{number}" for number in range(5000)}
+    master.run("rm", "/run/configure-helper/cluster")
+    usual = peak_megabytes()
+    for step, wanted in [("made", names), ("checked", names), ("removed", set())]:
+        master.set_env(STATIC_NODES=",".join(wanted))
+        master.run("rm", "/run/configure-helper/cluster")
+        peak = peak_megabytes()
+        record_property(step, peak)
+        print(f"{step}: {peak:.1f} MB, against {usual:.1f} MB with no nodes")
+        assert node_names(api) == wanted and peak < usual + 5
 
 
 def test_old_nodes_get_the_renamed_labels(master, api):

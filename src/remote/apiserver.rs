@@ -4,16 +4,40 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Certificate, Client, ClientBuilder, Method, RequestBuilder, StatusCode, redirect};
-use serde_json::Value;
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, StatusCode, redirect};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::retry::{Failure, root_cause};
+use super::tls;
 use crate::settings::value::Secret;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// Keeps memory flat on a cluster of any size.
 const PAGE_SIZE: &str = "100";
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// As much of a list as is used. As a `Value`, a page of real nodes would take tens of megabytes.
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    metadata: Metadata,
+    items: Option<Vec<Item>>,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    r#continue: String,
+}
 
 pub struct ApiServer {
     client: Client,
@@ -29,9 +53,9 @@ impl ApiServer {
 
     /// The same for the API server of another master.
     pub fn at(address: IpAddr, server_name: &str, authorities: &[u8], token: Secret) -> Result<Self> {
-        let authorities = Certificate::from_pem_bundle(authorities).context("read the cluster's CA certificate")?;
-        let client = Client::builder().resolve(server_name, SocketAddr::new(address, 443));
-        Self::new(client.tls_certs_only(authorities), format!("https://{server_name}"), token)
+        let tls = tls::expecting(server_name, authorities).context("read the cluster's certificates")?;
+        let base = format!("https://{}", SocketAddr::new(address, 443));
+        Self::new(Client::builder().tls_backend_preconfigured(tls), base, token)
     }
 
     #[cfg(test)]
@@ -64,16 +88,17 @@ impl ApiServer {
         send(self.request(Method::GET, path)).await
     }
 
-    /// What `pick` makes of each object in `collection` that has the `labels`.
-    pub async fn list<T>(&self, collection: &str, labels: &str, pick: impl Fn(&Value) -> T) -> Result<Vec<T>, Failure> {
-        let (mut picked, mut next) = (Vec::new(), String::new());
+    /// The names of the objects in `collection` that have the `labels`.
+    pub async fn names(&self, collection: &str, labels: &str) -> Result<Vec<String>, Failure> {
+        let (mut names, mut next) = (Vec::new(), String::new());
         loop {
             let query = [("labelSelector", labels), ("limit", PAGE_SIZE), ("continue", &next)];
-            let page = send(self.request(Method::GET, collection).query(&query)).await?.unwrap_or_default();
-            picked.extend(page["items"].as_array().into_iter().flatten().map(&pick));
-            match page["metadata"]["continue"].as_str() {
-                Some(token) if !token.is_empty() => next = token.to_owned(),
-                _ => return Ok(picked),
+            let request = self.request(Method::GET, collection).header(ACCEPT, METADATA_ONLY).query(&query);
+            let Some(page) = send::<Page>(request).await? else { return Ok(names) };
+            names.extend(page.items.into_iter().flatten().map(|item| item.metadata.name));
+            next = page.metadata.r#continue;
+            if next.is_empty() {
+                return Ok(names);
             }
         }
     }
@@ -88,9 +113,11 @@ impl ApiServer {
         send(self.request(Method::PATCH, path).header(CONTENT_TYPE, "application/merge-patch+json").json(patch)).await
     }
 
-    /// An object that is gone already is no failure.
-    pub async fn delete(&self, path: &str) -> Result<(), Failure> {
-        send(self.request(Method::DELETE, path)).await.map(drop)
+    /// Deletes the object that was `found`, and fails if it has been changed or replaced since. It may be gone already.
+    pub async fn delete(&self, path: &str, found: &Value) -> Result<(), Failure> {
+        let [uid, version] = ["uid", "resourceVersion"].map(|field| &found["metadata"][field]);
+        let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
+        send::<Value>(self.request(Method::DELETE, path).json(&options)).await.map(drop)
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -98,19 +125,21 @@ impl ApiServer {
     }
 }
 
-async fn send(request: RequestBuilder) -> Result<Option<Value>, Failure> {
+async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<Option<T>, Failure> {
     let response = request.send().await.map_err(root_cause)?;
     let (status, path) = (response.status(), response.url().path().to_owned());
-    let body = serde_json::from_slice::<Value>(&response.bytes().await.map_err(root_cause)?);
+    let body = response.bytes().await.map_err(root_cause)?;
     if status.is_success() {
+        let body = serde_json::from_slice(&body);
         return Ok(Some(body.with_context(|| format!("read the API server's answer for {path}"))?));
     }
-    let body = body.unwrap_or_default();
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     let error = anyhow!("{path} answered {status}: {}", body["message"].as_str().unwrap_or("no reason given"));
     match status {
         StatusCode::NOT_FOUND => Ok(None),
-        // A server that is about to restart may not know the token yet, and another master may have written first.
-        StatusCode::UNAUTHORIZED | StatusCode::CONFLICT => Err(Failure::Transient(error)),
+        // A server that is about to restart may not know the token yet, another master may have written first,
+        // and etcd may have compacted the history that the rest of a list was to come from.
+        StatusCode::UNAUTHORIZED | StatusCode::CONFLICT | StatusCode::GONE => Err(Failure::Transient(error)),
         _ => Err(Failure::for_status(status, error)),
     }
 }

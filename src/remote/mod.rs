@@ -4,7 +4,9 @@ pub mod apiserver;
 pub mod download;
 pub mod lease;
 pub mod metadata;
+mod names;
 pub mod probe;
 pub mod retry;
 #[cfg(test)]
 pub mod stand_in;
+mod tls;

@@ -104,6 +104,16 @@ fn huge_lists_are_handled() {
 }
 
 #[test]
+fn twenty_thousand_static_nodes_are_handled() {
+    let master = Scratch::master();
+    master
+        .unset("NODE_INSTANCE_PREFIX")
+        .set("STATIC_NODES", &numbered(20_000, |n| format!("pool-{n}.example.internal,")));
+    capped(&master).succeeds();
+    capped(&master).succeeds().says("nothing to change");
+}
+
+#[test]
 fn a_template_that_is_all_markers_is_handled() {
     let master = Scratch::master();
     let text = "{{pillar['kube_docker_registry']}} ".repeat(30_000);

@@ -54,19 +54,24 @@ impl Object {
     pub fn path(&self) -> String {
         format!("{}/{}", self.collection, self.name())
     }
+
+    /// The API server refuses to change the role of a binding.
+    pub fn must_replace(&self, found: &Value) -> bool {
+        found["roleRef"] != self.body["roleRef"]
+    }
 }
 
 /// Nothing on the machine; this refuses bad settings before anything is touched.
 pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
-    objects(cx.settings).map(|_| Vec::new())
+    static_nodes(cx.settings).map(|_| Vec::new())
 }
 
-pub fn objects(settings: &Settings) -> Result<Vec<Object>> {
+/// All but the static nodes.
+pub fn objects(settings: &Settings) -> Vec<Object> {
     let mut objects = bindings(settings);
     objects.push(critical_pods_quota());
-    objects.extend(static_nodes(settings)?);
     objects.extend(fluentd_scaling_policy(settings));
-    Ok(objects)
+    objects
 }
 
 /// They grant Kubernetes' own roles, under names that the addon manager neither writes nor prunes.
@@ -111,33 +116,37 @@ fn critical_pods_quota() -> Object {
     Object { collection: "/api/v1/namespaces/kube-system/resourcequotas", body, wanted: Wanted::Present }
 }
 
-fn static_nodes(settings: &Settings) -> Result<Vec<Object>> {
-    let node = |machine: &NodeName| {
-        let name = machine.to_string();
-        if let (NodeName::Host(_), Some(prefix)) = (machine, &settings[NODE_INSTANCE_PREFIX])
+/// Each once. There may be thousands, so only those that are missing are made into objects.
+pub fn static_nodes(settings: &Settings) -> Result<Vec<&NodeName>> {
+    let mut machines: Vec<_> = settings[STATIC_NODES].iter().collect();
+    machines.sort();
+    machines.dedup();
+    for machine in &machines {
+        if let (NodeName::Host(name), Some(prefix)) = (machine, &settings[NODE_INSTANCE_PREFIX])
             && !name.starts_with(&prefix.to_lowercase())
         {
             let cause = format!("{name:?} does not start with NODE_INSTANCE_PREFIX, {:?}", &**prefix);
             return Err(settings.fault(STATIC_NODES.name, cause, "correct one of the two").into());
         }
-        let address_type = if matches!(machine, NodeName::Host(_)) { "Hostname" } else { "InternalIP" };
-        // The label and annotation are those that a kubelet adds when it registers itself.
-        let body = json!({
-            "apiVersion": "v1",
-            "kind": "Node",
-            "metadata": {
-                "name": name,
-                "labels": {STATIC_NODE_LABEL: "true", "kubernetes.io/hostname": name, "kubernetes.io/os": "linux"},
-                "annotations": {"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
-            },
-            "status": {"addresses": [{"type": address_type, "address": name}]},
-        });
-        Ok(Object { collection: NODES, body, wanted: Wanted::Present })
-    };
-    let mut machines: Vec<_> = settings[STATIC_NODES].iter().collect();
-    machines.sort();
-    machines.dedup();
-    machines.into_iter().map(node).collect()
+    }
+    Ok(machines)
+}
+
+pub fn static_node(machine: &NodeName) -> Object {
+    let name = machine.to_string();
+    let address_type = if matches!(machine, NodeName::Host(_)) { "Hostname" } else { "InternalIP" };
+    // The label and annotation are those that a kubelet adds when it registers itself.
+    let body = json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {STATIC_NODE_LABEL: "true", "kubernetes.io/hostname": name, "kubernetes.io/os": "linux"},
+            "annotations": {"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
+        },
+        "status": {"addresses": [{"type": address_type, "address": name}]},
+    });
+    Object { collection: NODES, body, wanted: Wanted::Present }
 }
 
 fn fluentd_scaling_policy(settings: &Settings) -> Option<Object> {
@@ -169,8 +178,9 @@ mod tests {
     use crate::settings::Refused;
 
     fn of_kind(kind: &str, kube_env: &str) -> Result<Vec<Object>> {
-        let objects = objects(&Fixture::new("v1.34.3", &format!("KUBERNETES_MASTER: true\n{kube_env}")).settings)?;
-        Ok(objects.into_iter().filter(|object| object.kind() == kind).collect())
+        let settings = &Fixture::new("v1.34.3", &format!("KUBERNETES_MASTER: true\n{kube_env}")).settings;
+        let all = objects(settings).into_iter().chain(static_nodes(settings)?.into_iter().map(static_node));
+        Ok(all.filter(|object| object.kind() == kind).collect())
     }
 
     #[test]

@@ -14,6 +14,7 @@ use reqwest::{Client, NoProxy, Proxy, Response, Url, redirect};
 use secrecy::ExposeSecret;
 
 use super::metadata;
+use super::names::Resolver;
 use super::retry::{Failure, Retry, root_cause};
 pub use progress::Progress;
 pub use transfer::Transfer;
@@ -133,6 +134,7 @@ impl Downloader {
         }
         let builder = || {
             let builder = Client::builder()
+                .dns_resolver(Resolver)
                 .redirect(redirect::Policy::none())
                 .user_agent(concat!("configure-helper/", env!("CARGO_PKG_VERSION")));
             self.proxy.iter().cloned().fold(builder, reqwest::ClientBuilder::proxy)

@@ -78,6 +78,7 @@ impl Server {
             .filter(|_| !host.is_empty() && !host.contains(['/', '?', '#', '@']))
             .with_context(|| format!("the metadata host {host:?} is not HOST or HOST:PORT"))?;
         let client = Client::builder()
+            .dns_resolver(crate::remote::names::Resolver)
             .no_proxy()
             .redirect(redirect::Policy::none())
             // Loading the system's roots is slow, and fails on a host that has none.

@@ -15,6 +15,7 @@ use crate::model::{Account, Context, pki};
 use crate::plan::{Action, Change, Effects, Mode, RUN_FOLDER, digest};
 use crate::remote::apiserver::ApiServer;
 use crate::remote::retry::Retry;
+use crate::settings::keys::NodeName;
 
 const READY_ATTEMPT: Duration = Duration::from_secs(3);
 /// How long the first run of a boot gives the addon manager to define a kind. It may never do so.
@@ -27,7 +28,7 @@ pub async fn run(root: &Root, cx: &Context<'_>, mode: Mode, timeout: Duration) -
     let settings = cx.settings;
     let connect =
         || ApiServer::local(&pki::server_name(settings), pki::authorities(settings), cx.token(Account::BOOTSTRAP));
-    ensure_once(root, &cluster::objects(settings)?, connect, mode, timeout).await
+    ensure_once(root, &cluster::objects(settings), &cluster::static_nodes(settings)?, connect, mode, timeout).await
 }
 
 fn record_path() -> String {
@@ -42,12 +43,14 @@ pub fn forget(root: &Root) -> Result<()> {
 async fn ensure_once(
     root: &Root,
     objects: &[Object],
+    nodes: &[&NodeName],
     connect: impl FnOnce() -> Result<ApiServer>,
     mode: Mode,
     timeout: Duration,
 ) -> Result<Effects> {
     let record_path = record_path();
-    let wanted = digest([&serde_json::to_vec(objects)?[..]]);
+    let names: String = nodes.iter().map(|node| format!("{node},")).collect();
+    let wanted = digest([&serde_json::to_vec(objects)?, names.as_bytes()]);
     let record = root.read_text(&record_path)?.unwrap_or_default();
     if record == wanted {
         return Ok(Effects::default());
@@ -57,13 +60,13 @@ async fn ensure_once(
     let ready_within = if mode == Mode::Apply { timeout } else { Duration::ZERO };
     let ready = Retry::new("the API server", ready_within).attempt_timeout(READY_ATTEMPT).run(|| api.ready()).await;
     if mode == Mode::Preview && ready.is_err() {
-        return Ok(unobserved(objects));
+        return Ok(unobserved(objects, nodes));
     }
     ready?;
 
     let definition_wait = if record.starts_with(&wanted) { Duration::ZERO } else { timeout.min(DEFINITION_WAIT) };
     let mut steps = Steps::new(&api, mode, timeout);
-    let finished = steps.ensure_all(objects, definition_wait).await?;
+    let finished = steps.ensure_all(objects, nodes, definition_wait).await?;
     if mode == Mode::Apply {
         // A torn record matches no digest, and only costs another round of calls.
         root.make_folder(RUN_FOLDER)?;
@@ -74,11 +77,10 @@ async fn ensure_once(
 }
 
 /// What a new cluster would get.
-fn unobserved(objects: &[Object]) -> Effects {
+fn unobserved(objects: &[Object], nodes: &[&NodeName]) -> Effects {
     let created = objects.iter().filter(|object| object.wanted != Wanted::Absent);
-    let change = |object: &Object| {
-        Change::new(Action::Create, object.kind(), object.name())
-            .because("unless it exists; the API server is not ready")
-    };
+    let created = created.map(|object| Change::new(Action::Create, object.kind(), object.name()));
+    let created = created.chain(nodes.iter().map(|node| Change::new(Action::Create, "Node", node.to_string())));
+    let change = |change: Change| change.because("unless it exists; the API server is not ready");
     Effects { changes: created.map(change).collect(), warnings: Vec::new() }
 }

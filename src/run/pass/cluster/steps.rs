@@ -1,15 +1,23 @@
 //! Brings objects in the API server to what is wanted, writing only where they differ.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 
-use crate::model::master::cluster::{NODES, Object, RENAMED_NODE_LABELS, STATIC_NODE_LABEL, Wanted};
+use crate::model::master::cluster::{NODES, Object, RENAMED_NODE_LABELS, STATIC_NODE_LABEL, Wanted, static_node};
 use crate::plan::{Action, Change, Effects, Mode};
 use crate::remote::apiserver::ApiServer;
 use crate::remote::retry::{Failure, Retry};
+use crate::settings::keys::NodeName;
+
+/// What became of a node that has left `STATIC_NODES`.
+enum Former {
+    Removed,
+    Ready,
+    NoLongerOurs,
+}
 
 pub struct Steps<'a> {
     api: &'a ApiServer,
@@ -24,13 +32,18 @@ impl<'a> Steps<'a> {
     }
 
     /// Returns false if an object is left out because its kind is still not defined.
-    pub async fn ensure_all(&mut self, objects: &[Object], definition_wait: Duration) -> Result<bool> {
+    pub async fn ensure_all(
+        &mut self,
+        objects: &[Object],
+        nodes: &[&NodeName],
+        definition_wait: Duration,
+    ) -> Result<bool> {
         let (late, early): (Vec<_>, Vec<_>) =
             objects.iter().partition(|object| object.wanted == Wanted::MatchingOnceDefined);
         for object in early {
             self.ensure(object).await?;
         }
-        self.remove_former_static_nodes(objects).await?;
+        self.ensure_static_nodes(nodes).await?;
         self.add_renamed_labels().await?;
 
         let mut finished = true;
@@ -58,18 +71,24 @@ impl<'a> Steps<'a> {
     /// Each attempt looks again, since other masters do the same.
     async fn try_to_ensure(&self, object: &Object) -> Result<Option<Action>, Failure> {
         let path = object.path();
-        let action = match (self.api.get(&path).await?, object.wanted) {
+        let found = self.api.get(&path).await?;
+        let action = match (&found, object.wanted) {
             (None, Wanted::Absent) | (Some(_), Wanted::Present) => return Ok(None),
             (None, _) => Action::Create,
             (Some(_), Wanted::Absent) => Action::Remove,
-            (Some(found), _) if already_has(&found, &object.body) => return Ok(None),
+            (Some(found), _) if already_has(found, &object.body) => return Ok(None),
             (Some(_), _) => Action::Update,
         };
         if self.mode == Mode::Apply {
-            let written = match action {
-                Action::Create => self.api.create(object.collection, &object.body).await?.is_some(),
-                Action::Update => self.api.patch(&path, &object.body).await?.is_some(),
-                _ => self.api.delete(&path).await.map(|()| true)?,
+            let create = || self.api.create(object.collection, &object.body);
+            let written = match found {
+                None => create().await?.is_some(),
+                Some(found) if action == Action::Remove => self.api.delete(&path, &found).await.map(|()| true)?,
+                Some(found) if object.must_replace(&found) => {
+                    self.api.delete(&path, &found).await?;
+                    create().await?.is_some()
+                }
+                Some(_) => self.api.patch(&path, &object.body).await?.is_some(),
             };
             // A new API server is ready a moment before it has made kube-system.
             written.then_some(()).ok_or_else(|| anyhow!("there is no place for {path} yet"))?;
@@ -86,30 +105,49 @@ impl<'a> Steps<'a> {
         retry.run(attempt).await.is_ok()
     }
 
-    async fn remove_former_static_nodes(&mut self, objects: &[Object]) -> Result<()> {
-        let listed: HashSet<_> = objects.iter().filter(|object| object.collection == NODES).map(Object::name).collect();
-        let made = self.retry.run(|| self.api.list(NODES, STATIC_NODE_LABEL, |node| (name_of(node), is_ready(node))));
-        for (name, ready) in made.await?.into_iter().filter(|(name, _)| !listed.contains(name.as_str())) {
-            // Deleting a node ends the pods on it.
-            if ready {
-                self.effects
-                    .warnings
-                    .push(format!("node {name} has left STATIC_NODES but is Ready; drain and delete it"));
-                continue;
+    async fn ensure_static_nodes(&mut self, nodes: &[&NodeName]) -> Result<()> {
+        let mut made = BTreeSet::from_iter(self.retry.run(|| self.api.names(NODES, STATIC_NODE_LABEL)).await?);
+        for node in nodes {
+            if !made.remove(&node.to_string()) {
+                self.ensure(&static_node(node)).await?;
             }
-            if self.mode == Mode::Apply {
-                let path = format!("{NODES}/{name}");
-                self.retry.run(|| self.api.delete(&path)).await?;
+        }
+        for name in made {
+            match self.retry.run(|| self.try_to_remove_node(&name)).await? {
+                Former::Removed => {
+                    let change = Change::new(Action::Remove, "Node", name);
+                    self.effects.changes.push(change.because("it has left STATIC_NODES"));
+                }
+                Former::Ready => {
+                    let warning = format!("node {name} has left STATIC_NODES but is Ready; drain and delete it");
+                    self.effects.warnings.push(warning);
+                }
+                Former::NoLongerOurs => {}
             }
-            self.effects.changes.push(Change::new(Action::Remove, "Node", name).because("it has left STATIC_NODES"));
         }
         Ok(())
+    }
+
+    /// Deleting a node ends the pods on it, so one that becomes Ready or is replaced at the last moment stays too.
+    async fn try_to_remove_node(&self, name: &str) -> Result<Former, Failure> {
+        let path = format!("{NODES}/{name}");
+        let node = self.api.get(&path).await?.unwrap_or_default();
+        if node["metadata"]["labels"][STATIC_NODE_LABEL].is_null() {
+            return Ok(Former::NoLongerOurs);
+        }
+        if is_ready(&node) {
+            return Ok(Former::Ready);
+        }
+        if self.mode == Mode::Apply {
+            self.api.delete(&path, &node).await?;
+        }
+        Ok(Former::Removed)
     }
 
     async fn add_renamed_labels(&mut self) -> Result<()> {
         for (old, new) in RENAMED_NODE_LABELS {
             let (selector, patch) = (format!("{old}=true,{new}!=true"), json!({"metadata": {"labels": {new: "true"}}}));
-            for name in self.retry.run(|| self.api.list(NODES, &selector, name_of)).await? {
+            for name in self.retry.run(|| self.api.names(NODES, &selector)).await? {
                 if self.mode == Mode::Apply {
                     let path = format!("{NODES}/{name}");
                     self.retry.run(|| self.api.patch(&path, &patch)).await?;
@@ -126,10 +164,6 @@ fn already_has(found: &Value, fields: &Value) -> bool {
     let mut patched = found.clone();
     json_patch::merge(&mut patched, fields);
     patched == *found
-}
-
-fn name_of(node: &Value) -> String {
-    node["metadata"]["name"].as_str().unwrap_or_default().to_owned()
 }
 
 fn is_ready(node: &Value) -> bool {

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::model::master::cluster::STATIC_NODE_LABEL;
 use crate::remote::stand_in::{Reply, StandIn};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,9 +31,13 @@ fn writes(server: &StandIn) -> Vec<String> {
 }
 
 async fn run_on(server: &StandIn, objects: &[Object], mode: Mode) -> Effects {
+    run_with_nodes(server, objects, &[], mode).await
+}
+
+async fn run_with_nodes(server: &StandIn, objects: &[Object], nodes: &[&NodeName], mode: Mode) -> Effects {
     let folder = tempfile::tempdir().unwrap();
     let root = Root::open(Some(folder.path())).unwrap();
-    let outcome = ensure_once(&root, objects, || Ok(ApiServer::stand_in(server)), mode, TIMEOUT).await.unwrap();
+    let outcome = ensure_once(&root, objects, nodes, || Ok(ApiServer::stand_in(server)), mode, TIMEOUT).await.unwrap();
     assert_eq!(root.exists(RUN_FOLDER), mode == Mode::Apply);
     outcome
 }
@@ -62,14 +67,48 @@ async fn another_master_may_create_the_object_first() {
     assert!(run_on(&server, &thing(Wanted::Matching), Mode::Apply).await.changes.is_empty());
 }
 
+fn page(name: &str, next: &str) -> Reply {
+    Reply::ok(&json!({"items": [{"metadata": {"name": name}}], "metadata": {"continue": next}}).to_string())
+}
+
+fn static_node(ready: &str) -> Reply {
+    let metadata = json!({"uid": "first", "resourceVersion": "7", "labels": {STATIC_NODE_LABEL: "true"}});
+    Reply::ok(
+        &json!({"metadata": metadata, "status": {"conditions": [{"type": "Ready", "status": ready}]}}).to_string(),
+    )
+}
+
 #[tokio::test]
 async fn a_former_static_node_is_removed_unless_it_is_ready() {
-    let ready = json!({"metadata": {"name": "busy"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-    let pages =
-        [json!({"items": [ready], "metadata": {"continue": "2"}}), json!({"items": [{"metadata": {"name": "gone"}}]})];
-    let server = server(&pages.map(|page| Reply::ok(&page.to_string())));
+    let server = server(&[page("busy", "2"), page("gone", ""), static_node("True"), static_node("Unknown")]);
     assert!(run_on(&server, &[], Mode::Apply).await.warnings[0].contains("busy"));
     assert_eq!(writes(&server), ["DELETE /api/v1/nodes/gone"]);
+}
+
+#[tokio::test]
+async fn a_node_that_is_replaced_or_becomes_ready_just_before_its_removal_stays() {
+    for (successor, warnings) in [(Reply::ok(r#"{"metadata": {"uid": "second"}}"#), 0), (static_node("True"), 1)] {
+        let server = server(&[page("a", ""), static_node("False"), Reply::new(409, "", "{}"), successor]);
+        let effects = run_on(&server, &[], Mode::Apply).await;
+        assert_eq!((effects.changes.len(), effects.warnings.len(), writes(&server).len()), (0, warnings, 1));
+        assert!(server.requests()[3].ends_with(r#"{"preconditions":{"uid":"first","resourceVersion":"7"}}"#));
+    }
+}
+
+#[tokio::test]
+async fn a_list_that_expires_starts_again_and_only_missing_nodes_cost_a_call() {
+    let server = server(&[page("a", "2"), Reply::new(410, "", "{}"), page("a", "3"), page("b", ""), missing()]);
+    let nodes = ["a", "b", "c"].map(|name| NodeName::Host(name.into()));
+    let effects = run_with_nodes(&server, &[], &nodes.each_ref(), Mode::Apply).await;
+    assert_eq!(effects.changes, [Change::new(Action::Create, "Node", "c")]);
+    assert_eq!(server.requests().iter().filter(|request| request.starts_with("GET /api/v1/nodes/")).count(), 1);
+}
+
+#[tokio::test]
+async fn a_binding_to_another_role_is_replaced() {
+    let server = server(&[Reply::ok(r#"{"roleRef": {"name": "view"}}"#)]);
+    assert_eq!(run_on(&server, &thing(Wanted::Matching), Mode::Apply).await.changes[0].action, Action::Update);
+    assert_eq!(writes(&server), ["DELETE /things/a", "POST /things"]);
 }
 
 #[tokio::test]
@@ -80,7 +119,8 @@ async fn only_finished_work_spares_the_next_run_its_calls() {
         for is_rerun in [false, true] {
             let server = StandIn::start([Reply::ok("ok"), missing()]);
             let connect = || Ok(ApiServer::stand_in(&server));
-            let outcome = ensure_once(&root, &thing(wanted), connect, Mode::Apply, Duration::from_millis(200)).await;
+            let outcome =
+                ensure_once(&root, &thing(wanted), &[], connect, Mode::Apply, Duration::from_millis(200)).await;
             assert_eq!(outcome.unwrap().warnings.len(), warnings);
             assert_eq!(server.requests().is_empty(), is_rerun && warnings == 0);
         }
