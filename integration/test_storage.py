@@ -104,6 +104,20 @@ def test_a_disk_with_a_zeroed_superblock_is_left_for_repair(master, zeroed):
         assert master.read(DATA) == "the cluster"
 
 
+@pytest.mark.parametrize("signal", ["TERM", "KILL"])
+def test_a_cancelled_check_mounts_nothing_and_the_next_run_finishes_it(master, signal):
+    attach_with_data(master, "mkfs.ext4")
+    master.sh(f"debugfs -w -R 'set_super_value state 0' {DEVICE}")
+    inside = ["nsenter", "--target", master.init_pid, "--all", "env", "-i", "PATH=/usr/bin"]
+    # Only e2fsck calls getrusage, which it does at each pass.
+    stopper = ["strace", "-f", "-o", "/dev/null", "-e", "trace=getrusage", "-e", f"inject=getrusage:signal={signal}:when=2"]
+    stopped = run(*stopper, *inside, *idle.COMMAND, check=False)
+    assert stopped.status == 1 and f"{DEVICE} was being checked" in stopped.stderr
+    assert MASTER_DISK_MOUNT not in idle.mounts(master)
+    idle.apply(master)
+    assert master.read(DATA) == "the cluster"
+
+
 def test_a_disk_with_only_a_partition_table_is_left_alone(master):
     disk = master.attach_disk("master-pd", "64M")
     master.sh(f"echo 'label: gpt' | sfdisk --no-reread --no-tell-kernel {DEVICE}")

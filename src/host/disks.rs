@@ -102,16 +102,29 @@ pub fn format(device: &Path) -> Result<()> {
 
 /// Makes the repairs of an ext file system that need no decision, and fails if others are needed.
 pub fn repair(device: &Path) -> Result<()> {
-    const REPAIRED: i32 = 1 | 2;
-    const COULD_NOT_CHECK: i32 = 8;
-    // Where e2fsck is missing or older than the file system, the kernel alone judges it.
+    // Where e2fsck is missing, the kernel alone judges the file system.
     let Ok(e2fsck) = Tool::find("e2fsck") else { return Ok(()) };
     let output = e2fsck.output(&[&"-p", &device], "")?;
-    if output.status.code().is_none_or(|code| code & !REPAIRED != 0 && code & COULD_NOT_CHECK == 0) {
-        let device = device.display();
-        e2fsck.check(output).with_context(|| format!("{device} is damaged; take a snapshot, then run e2fsck on it"))?;
+    match objection(output.status.code(), &String::from_utf8_lossy(&output.stderr)) {
+        Some(objection) => e2fsck.check(output).map(drop).with_context(|| format!("{} {objection}", device.display())),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+/// Why a file system must not be mounted after e2fsck has ended with `code`, which is a bit mask.
+fn objection(code: Option<i32>, complaint: &str) -> Option<&'static str> {
+    const ERRORS_LEFT: i32 = 4;
+    const CANCELLED: i32 = 32;
+    const INTERRUPTED: &str = "was being checked when e2fsck was stopped; run again";
+    match code {
+        None => Some(INTERRUPTED),
+        Some(code) if code & CANCELLED != 0 => Some(INTERRUPTED),
+        // An e2fsck that is older than the file system has the same status as one that gives up on damage.
+        Some(_) if complaint.contains("Get a newer version of e2fsck") => None,
+        Some(code) if code & ERRORS_LEFT != 0 => Some("is damaged; take a snapshot, then run e2fsck on it"),
+        // It is sound or repaired, or else it could not be checked at all and the kernel alone judges it.
+        Some(_) => None,
+    }
 }
 
 pub fn create_array(name: &str, members: &[PathBuf]) -> Result<()> {
@@ -126,4 +139,27 @@ pub fn assemble_array(name: &str, members: &[PathBuf]) -> Result<()> {
 fn mdadm(arguments: &[&dyn AsRef<OsStr>], members: &[PathBuf]) -> Result<()> {
     let members = members.iter().map(|member| member as &dyn AsRef<OsStr>);
     Tool::find("mdadm")?.run(&arguments.iter().copied().chain(members).collect::<Vec<_>>()).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_damage_nor_half_a_repair_is_mounted() {
+        for (code, complaint, expected) in [
+            (Some(0), "", None),
+            (Some(1), "", None),
+            (Some(12), "e2fsck: Get a newer version of e2fsck!", None),
+            (Some(4), "", Some("is damaged")),
+            (Some(12), "e2fsck: aborted", Some("is damaged")),
+            (Some(8), "e2fsck: Input/output error", None),
+            (Some(32), "", Some("was being checked")),
+            (Some(36), "", Some("was being checked")),
+            (None, "", Some("was being checked")),
+        ] {
+            let start = objection(code, complaint).map(|text| &text[..expected.map_or(0, str::len)]);
+            assert_eq!(start, expected, "{code:?}");
+        }
+    }
 }

@@ -19,7 +19,9 @@ pub struct Iptables {
 
 impl Iptables {
     pub fn find(lock_wait: Duration) -> Result<Self> {
-        Ok(Self { restore: Tool::find("iptables-restore")?, lock_wait: lock_wait.as_secs().max(1).to_string() })
+        // iptables reads a C int, and 0 does not wait.
+        let seconds = lock_wait.as_secs().clamp(1, i32::MAX as u64);
+        Ok(Self { restore: Tool::find("iptables-restore")?, lock_wait: seconds.to_string() })
     }
 
     /// The output of `-S` for each chain in turn. Only the last chain may be missing.
@@ -39,7 +41,8 @@ impl Iptables {
                 _ => {}
             }
         }
-        if listings.len() + 1 < chains.len() {
+        // Killed halfway, it leaves what looks like a whole listing.
+        if listings.len() + 1 < chains.len() || output.status.code().is_none() {
             self.restore.check(output).context("read the firewall rules")?;
             anyhow::bail!("iptables-restore listed {} of {} chains", listings.len(), chains.len());
         }
