@@ -7,7 +7,7 @@ use configure_helper::format::checksum::Checksum;
 
 use crate::support::{Run, Scratch};
 
-const KUBELET: &str = "/home/kubernetes/bin/kubelet";
+pub const KUBELET: &str = "/home/kubernetes/bin/kubelet";
 
 fn publish(machine: &Scratch, keys: &str, files: &[(&str, &[u8])]) {
     let mut archive = tar::Builder::new(Vec::new());

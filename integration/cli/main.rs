@@ -2,6 +2,7 @@
 
 mod apply;
 mod credentials;
+mod downloads;
 mod faults;
 mod install;
 mod last_good;

@@ -15,7 +15,7 @@ const STATE: &str = "/mnt/disks/master-pd/srv/kubernetes/configure-helper";
 const TEMPLATES: &str = "/home/kubernetes/kube-manifests/kubernetes/gci-trusty";
 
 /// A master whose release has `count` files of the addon that `ENABLE_IP_MASQ_AGENT` turns on.
-fn master_with_addon(count: usize) -> Scratch {
+pub fn master_with_addon(count: usize) -> Scratch {
     let master = Scratch::master();
     for number in 0..count {
         let object = format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: agent-{number}\n");

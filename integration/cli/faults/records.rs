@@ -88,3 +88,19 @@ fn only_what_is_on_record_is_removed() {
     let left: Vec<_> = master.path(FOLDER).read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
     assert_eq!(left, ["own.yaml"]);
 }
+
+/// The kubelet would take the changed pod for the one that runs, and the old token would go on working.
+#[test]
+fn a_uid_in_a_template_does_not_reach_the_manifest() {
+    let master = Scratch::master();
+    let pod = serde_json::json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "kube-scheduler", "uid": "fixed"},
+        "spec": {"containers": [{"name": "kube-scheduler", "image": "from-the-template", "command": ["s", "{{params}}"]}]},
+    });
+    master.write(&format!("{}/kube-scheduler.manifest", super::TEMPLATES), pod.to_string()).apply();
+    let written = master.pod("kube-scheduler");
+    assert_eq!(written["spec"]["containers"][0]["image"], "from-the-template");
+    assert_eq!(written["metadata"].get("uid"), None);
+}

@@ -56,6 +56,8 @@ struct Change {
     old: Tree,
     new: Tree,
     calls: Vec<Call>,
+    /// Narrows the calls that a fault may hit.
+    hits: fn(&Call) -> bool,
 }
 
 impl Change {
@@ -67,20 +69,25 @@ impl Change {
             Verdict::Allow
         };
         intercept::run(machine.command(&[]), &machine.root(), record).succeeds();
-        Self { name, old, new: lasting(&machine), machine, calls }
+        Self { name, old, new: lasting(&machine), machine, calls, hits: |_| true }
     }
 
     /// Gives `check` each disturbed run, and the place of its fault.
     fn sweep(&self, fault: Fault, check: impl Fn(Run, &str)) {
         let count = self.calls.iter().filter(|call| fault.can_hit(call)).count();
-        let stride = if std::env::var_os("SWEEP").is_some() { 1 } else { count.div_ceil(SAMPLE) };
+        self.sweep_by(fault, if std::env::var_os("SWEEP").is_some() { 1 } else { count.div_ceil(SAMPLE) }, check);
+    }
+
+    fn sweep_by(&self, fault: Fault, stride: usize, check: impl Fn(Run, &str)) {
+        let can_hit = |call: &Call| fault.can_hit(call) && (self.hits)(call);
+        let count = self.calls.iter().filter(|call| can_hit(call)).count();
         for point in (0..count).step_by(stride) {
             fs::remove_dir_all(self.machine.root()).unwrap();
             copy(&self.machine, "old", "root");
             let (mut seen, mut hit) = (0, None);
             let run = intercept::run(self.machine.command(&[]), &self.machine.root(), |call| {
-                seen += usize::from(fault.can_hit(call));
-                if !fault.can_hit(call) || seen <= point {
+                seen += usize::from(can_hit(call));
+                if !can_hit(call) || seen <= point {
                     return Verdict::Allow;
                 }
                 hit.get_or_insert_with(|| call.clone());
@@ -212,6 +219,34 @@ fn a_nodes_upgrade_survives_each_fault() {
     node.apply();
     install::publish_server(&node, "v1.34.0", b"new");
     Change::new("upgrade of a node", node).survives_each_fault();
+}
+
+/// Takes every kill, since the swap is only a few calls wide.
+#[test]
+fn a_kill_during_the_swap_is_finished_with_no_mirror_and_leaves_no_mixed_release() {
+    let node = install::node();
+    node.apply();
+    install::publish_server(&node, "v1.34.0", b"new");
+    let mut change = Change::new("swap of a release", node);
+    change.hits = |call| call.kind == Kind::Rename;
+    let (node, halfway) = (&change.machine, std::cell::Cell::new(0));
+    let tag = "/home/kubernetes/kube-docker-files/kube-proxy.docker_tag";
+    let swapped = || [node.read(install::KUBELET) == "new", node.read(tag) == "v1.34.0"];
+    let (archive, away) = (node.folder().join("SERVER_BINARY_TAR"), node.folder().join("away"));
+    change.sweep_by(Fault::Kill, 1, |_, place| {
+        let after_the_kill = swapped();
+        halfway.set(halfway.get() + usize::from(after_the_kill[0] != after_the_kill[1]));
+        fs::rename(&archive, &away).unwrap();
+        let next = node.run(&[]);
+        fs::rename(&away, &archive).unwrap();
+        if after_the_kill.contains(&true) || next.status == Some(0) {
+            next.succeeds();
+            change.assert_new(place, true);
+        } else {
+            assert_eq!(swapped(), [false, false], "after {place}");
+        }
+    });
+    assert!(halfway.get() > 0);
 }
 
 /// The run after the kill cannot read its metadata, and so falls back on the stored settings.
