@@ -7,13 +7,13 @@ use serde::Serialize;
 use crate::host::Root;
 use crate::model::paths;
 
-/// The kubelet renews these by itself.
+/// Those that the kubelet makes or asks for by itself.
 const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
 
 #[derive(Serialize)]
 pub struct Certificate {
     pub path: String,
-    /// Of a bundle, the latest: an old authority stays in it for a while after a rotation.
+    /// Of a chain, the first one's. Of a bundle of authorities, the latest: an old one stays for a while after a rotation.
     pub expires: Timestamp,
 }
 
@@ -33,6 +33,35 @@ pub fn find(root: &Root) -> Result<Vec<Certificate>> {
 
 fn expiry(pem: &[u8]) -> Option<Timestamp> {
     let blocks = x509_parser::pem::Pem::iter_from_buffer(pem).map_while(Result::ok);
-    let ends = blocks.filter_map(|block| Some(block.parse_x509().ok()?.validity().not_after.timestamp()));
-    ends.max().map(|second| Timestamp::from_second(second).unwrap_or(Timestamp::MAX))
+    let ends = blocks.filter_map(|block| {
+        let certificate = block.parse_x509().ok()?;
+        Some((certificate.is_ca(), certificate.validity().not_after.timestamp()))
+    });
+    let ends: Vec<_> = ends.collect();
+    let (_, second) = ends.first().filter(|(is_authority, _)| !is_authority).or(ends.iter().max())?;
+    Some(Timestamp::from_second(*second).unwrap_or(Timestamp::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+
+    use super::*;
+
+    fn pem(is_ca: IsCa, year: i32) -> String {
+        let mut params = CertificateParams::default();
+        (params.is_ca, params.not_after) = (is_ca, rcgen::date_time_ymd(year, 1, 1));
+        params.self_signed(&KeyPair::generate().unwrap()).unwrap().pem()
+    }
+
+    #[test]
+    fn an_authority_does_not_hide_the_end_of_the_certificate_that_it_signed() {
+        let authority = |year| pem(IsCa::Ca(BasicConstraints::Unconstrained), year);
+        for (case, file, year) in [
+            ("a chain", pem(IsCa::NoCa, 2020) + &authority(2040), "2020"),
+            ("a bundle", authority(2020) + &authority(2040) + &authority(2030), "2040"),
+        ] {
+            assert_eq!(expiry(file.as_bytes()).unwrap().strftime("%Y").to_string(), year, "{case}");
+        }
+    }
 }

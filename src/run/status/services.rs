@@ -53,9 +53,10 @@ impl Expected {
 
     async fn as_unit(&self, systemd: &Systemd) -> Result<Service> {
         Ok(match systemd.status(&self.name).await? {
-            Some(unit) => {
-                self.seen(&unit.sub_state, unit.is_active(), unit.invocation.as_ref().and_then(|run| run.main_pid))
+            Some(unit) if unit.is_active() => {
+                self.seen(&unit.sub_state, true, unit.invocation.and_then(|run| run.main_pid))
             }
+            Some(unit) => self.seen(&format!("{} ({})", unit.active_state, unit.sub_state), false, None),
             None => self.seen("not loaded", false, None),
         })
     }
