@@ -36,3 +36,12 @@ fn a_token_that_is_not_generated_is_explained() {
     master.tree().assert_untouched_since(&before);
     master.run(&["status"]).succeeds();
 }
+
+#[test]
+fn with_refused_settings_no_new_token_is_left_behind() {
+    let master = Scratch::master();
+    master.apply();
+    let before = master.rows(KNOWN_TOKENS);
+    master.set("NUM_NODES", "many").run(&["rotate"]).is_refused().never_says("restart pod");
+    assert_eq!(master.rows(KNOWN_TOKENS), before);
+}

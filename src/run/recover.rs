@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::pass::{Pass, facts, patches, storage};
 use super::safety::{Carried, History};
-use super::{Options, Report, Stage, validate};
+use super::{Options, Report, Stage, TokenChange, validate};
 use crate::host::Root;
 use crate::plan::Mode;
 use crate::settings::revision::Revision;
@@ -51,7 +51,8 @@ async fn fall_back(
     let good = with_latest_credentials(history, phase, failed, faults);
     tracing::warn!("falling back on the last good settings, because {error:#}");
     (carried.is_fallback, carried.stored_patches) = (true, Some(patches::stored_in(&good)?));
-    let options = &Options { phase: Some(phase), ..options.clone() };
+    // A rotation ends here, with the old tokens, and restarts nothing for new ones that it will not use.
+    let options = &Options { phase: Some(phase), tokens: TokenChange::default(), ..options.clone() };
     let warnings = std::mem::take(&mut report.warnings);
     report.begin(Stage::Settings);
     let result =
