@@ -75,10 +75,6 @@ impl Spec {
         Self { default: Some(text), ..self }
     }
 
-    pub const fn secret(self) -> Self {
-        Self { secret: true, ..self }
-    }
-
     pub const fn ours(self) -> Self {
         Self { ours: true, ..self }
     }

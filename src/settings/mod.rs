@@ -6,7 +6,8 @@ mod checks;
 mod fault;
 pub mod keys;
 mod load;
-pub mod reference;
+#[cfg(test)]
+mod reference;
 pub mod revision;
 mod snapshot;
 pub mod unsafe_changes;
