@@ -39,16 +39,18 @@ def _image(name: str, tags: list[str], programs: dict[str, Path], entrypoint: li
             "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"], "Entrypoint": entrypoint},
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest(layer, 'sha256')}" for layer in layers]},
         }
-        manifest = [{"Config": "config.json", "RepoTags": names, "Layers": [layer.name for layer in layers]}]
         (folder / "config.json").write_text(json.dumps(config))
+        # As `docker save` names them. containerd locks by that name, so equal names would make imports take turns.
+        blobs = {f"blobs/sha256/{digest(blob, 'sha256')}": blob for blob in (folder / "config.json", *layers)}
+        config_name, *layer_names = blobs
+        manifest = [{"Config": config_name, "RepoTags": names, "Layers": layer_names}]
         (folder / "manifest.json").write_text(json.dumps(manifest))
-        members = sorted(folder.iterdir())
         with tarfile.open(folder / f"{name}.tar", "w") as archive:
-            for member in members:
-                archive.add(member, member.name)
-                member.unlink()
+            for member, source in [*sorted(blobs.items()), ("manifest.json", folder / "manifest.json")]:
+                archive.add(source, member)
+                source.unlink()
 
-    return part(f"image-{name}", build, base, names, programs, entrypoint) / f"{name}.tar"
+    return part(f"image-{name}", build, base, names, programs, entrypoint, "blobs") / f"{name}.tar"
 
 
 def digest(path: Path, algorithm: str = "sha512") -> str:

@@ -11,7 +11,7 @@ use nix::unistd::fchownat;
 use super::State;
 use crate::host::durable::{self, Batch, NewFile};
 use crate::host::{OpenFolder, Planted, Root, split_path};
-use crate::plan::{Desired, FilePlan, Folder, Ledger, Log, Origin, Owner};
+use crate::plan::{Desired, FilePlan, Folder, Ledger, Log, ManagedFile, Origin, Owner};
 
 /// An emptied folder is removed only if it is at least as deep as `/etc/kubernetes/addons/NAME`.
 const OWN_FOLDER_DEPTH: usize = 4;
@@ -35,20 +35,24 @@ pub fn set_aside(root: &Root, plan: &FilePlan, state: &mut State) {
     }
 }
 
-/// Puts the plan on record, and writes the files in `first`.
-pub fn begin(root: &Root, plan: &FilePlan, state: &mut State, first: &BTreeSet<String>) -> Result<()> {
-    // On record before it exists, so that a later run can remove it whenever this one stops.
-    state.store(root, plan.ledger.including(&state.ledger))?;
-    if first.is_empty() { Ok(()) } else { durable::write_files(root, &new_files(plan, |path| first.contains(path))) }
+/// Puts the plan on record, so that a later run can remove its files whenever this one stops. Call before any write.
+pub fn begin(root: &Root, plan: &FilePlan, state: &mut State) -> Result<()> {
+    state.store(root, plan.ledger.including(&state.ledger))
 }
 
-/// Does all that [`begin`] has left.
+/// For the files that go in before or after the rest.
+pub fn write<'a>(root: &Root, desired: &Desired, paths: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    let files: Vec<_> = paths.into_iter().map(|path| new_file(path, &desired.files[path])).collect();
+    if files.is_empty() { Ok(()) } else { durable::write_files(root, &files) }
+}
+
+/// Carries out all of the plan but the writes of the files in `apart`.
 pub fn finish(
     root: &Root,
     desired: &Desired,
     plan: &FilePlan,
     state: &mut State,
-    first: &BTreeSet<String>,
+    apart: &BTreeSet<String>,
 ) -> Result<()> {
     let mut batch = Batch::new(root);
     state.sweep(root, &mut batch)?;
@@ -61,7 +65,8 @@ pub fn finish(
             result => result?,
         }
     }
-    let staged = batch.stage(&new_files(plan, |path| !first.contains(path)))?;
+    let writes = plan.files.iter().filter(|step| !apart.contains(step.path));
+    let staged = batch.stage(&Vec::from_iter(writes.filter_map(|step| Some(new_file(step.path, step.new?)))))?;
     for log in &plan.logs {
         prepare_log(root, log).with_context(|| format!("prepare the log file {}", log.path))?;
     }
@@ -90,11 +95,8 @@ fn remove_emptied_folders(desired: &Desired, earlier: &Ledger, now: &Ledger, bat
     Ok(())
 }
 
-fn new_files<'a>(plan: &FilePlan<'a>, is_due: impl Fn(&str) -> bool) -> Vec<NewFile<'a>> {
-    let writes = plan.files.iter().filter(|step| is_due(step.path)).filter_map(|step| Some((step.path, step.new?)));
-    writes
-        .map(|(path, file)| NewFile { path, content: &file.content, mode: file.mode, owner: ids(file.owner) })
-        .collect()
+pub fn new_file<'a>(path: &'a str, file: &'a ManagedFile) -> NewFile<'a> {
+    NewFile { path, content: &file.content, mode: file.mode, owner: ids(file.owner) }
 }
 
 fn original(path: &str) -> String {

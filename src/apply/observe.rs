@@ -8,7 +8,7 @@ use nix::sys::stat::{FileStat, SFlag, fstat};
 
 use crate::format::yaml;
 use crate::host::{OpenFolder, Planted, Root, durable, split_path};
-use crate::plan::{Desired, Found, Ledger, Log, MANIFEST_FOLDER, Observed, Owner, is_credential_table};
+use crate::plan::{Desired, Found, Ledger, Log, MANIFEST_FOLDER, Observed, Owner, is_credential_table, stand_in};
 
 /// A file that has grown by more than this is moved aside, not copied: its owner could fill the master disk.
 const MAX_GROWTH: usize = 16 << 20;
@@ -87,6 +87,10 @@ impl Look<'_> {
         for name in folder.names().with_context(|| format!("list {MANIFEST_FOLDER}"))? {
             let path = format!("{MANIFEST_FOLDER}/{name}");
             if name.starts_with('.') || desired.files.contains_key(&path) || ledger.files.contains_key(&path) {
+                continue;
+            }
+            if desired.files.keys().chain(ledger.files.keys()).any(|manifest| stand_in(manifest) == path) {
+                self.observed.temporary_files.push(path);
                 continue;
             }
             let Some(other) = self.root.read(&path).ok().flatten().and_then(|text| pod_named(&text)) else { continue };

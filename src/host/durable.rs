@@ -18,6 +18,7 @@ use super::{OpenFolder, Root, split_path};
 const SYNCS_AT_ONCE: usize = 32;
 const HELPER_STACK: usize = 256 << 10;
 
+#[derive(Clone, Copy)]
 pub struct NewFile<'a> {
     pub path: &'a str,
     pub content: &'a [u8],

@@ -1,5 +1,6 @@
 //! What a program left in its logs: when it started, and why it ended.
 
+use std::fs::DirEntry;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -15,16 +16,29 @@ const TAIL: u64 = 128 << 10;
 const LINES: usize = 4;
 const LINE_LENGTH: usize = 400;
 
-/// The log file of each start of the pod's first container since `since`, oldest first.
-/// The kubelet names them `NAMESPACE_POD-NODE_UID/CONTAINER/RESTARTS.log`.
-pub fn starts(pod: &str, container: &str, hostname: &str, since: SystemTime) -> Vec<PathBuf> {
-    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
-    let is_pod = |folder: &str| {
+fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
+}
+
+/// A folder for each version of the pod that ran lately. The kubelet names them `NAMESPACE_POD-NODE_UID`.
+fn pod_folders(pod: &str, hostname: &str) -> impl Iterator<Item = DirEntry> {
+    let is_pod = move |folder: &str| {
         let node = folder.split('_').nth(1).and_then(|name| name.strip_prefix(pod)?.strip_prefix('-'));
         // etcd-server-events is not etcd-server on a node named events-….
         node.is_some_and(|node| !node.starts_with("events-") || hostname.starts_with("events-"))
     };
-    let pods = entries(Path::new(POD_LOGS)).filter(|entry| is_pod(&entry.file_name().to_string_lossy()));
+    entries(Path::new(POD_LOGS)).filter(move |entry| is_pod(&entry.file_name().to_string_lossy()))
+}
+
+/// Of the versions of the pod that ran lately.
+pub fn pod_uids(pod: &str, hostname: &str) -> Vec<String> {
+    let uid = |folder: DirEntry| Some(folder.file_name().to_str()?.rsplit_once('_')?.1.to_owned());
+    pod_folders(pod, hostname).filter_map(uid).collect()
+}
+
+/// The log file of each start of the pod's first container since `since`, oldest first: `CONTAINER/RESTARTS.log`.
+pub fn starts(pod: &str, container: &str, hostname: &str, since: SystemTime) -> Vec<PathBuf> {
+    let pods = pod_folders(pod, hostname);
     let mut logs: Vec<_> = (pods.flat_map(|pod| entries(&pod.path().join(container))))
         .filter(|log| log.path().extension().is_some_and(|extension| extension == "log"))
         .filter_map(|log| {

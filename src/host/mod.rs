@@ -11,6 +11,7 @@ pub mod logs;
 pub mod mounts;
 pub mod network;
 pub mod oom;
+pub mod pod_cgroup;
 pub mod process;
 mod root;
 pub mod systemd;

@@ -26,6 +26,11 @@ pub const RUN_FOLDER: &str = "/run/configure-helper";
 pub const UNIT_FOLDER: &str = "/etc/systemd/system";
 pub const MANIFEST_FOLDER: &str = "/etc/kubernetes/manifests";
 
+/// The name that a new manifest has while the old pod ends. Of two for one pod, the kubelet takes the later name.
+pub fn stand_in(manifest: &str) -> String {
+    format!("{manifest}.next")
+}
+
 /// SHA-256 in hex of the parts, each with its length so that none can run into the next.
 pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
     let mut context = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);

@@ -124,6 +124,12 @@ impl Activation<'_> {
         Ok(self.steps.stops.clone())
     }
 
+    /// Whether the unit runs, and goes on running.
+    pub fn leaves_running(&self, unit: &str) -> bool {
+        let step = self.steps.units.iter().find(|step| step.service.unit.name == unit);
+        step.is_some_and(|step| step.start.is_none() && matches!(step.observed.life, Life::Up { .. }))
+    }
+
     /// Reloads, starts and restarts, and corrects OOM scores.
     pub async fn activate(&mut self) -> Result<Outcome> {
         let mut outcome = Outcome::default();

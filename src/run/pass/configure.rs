@@ -1,23 +1,28 @@
 //! Brings files, kernel and units to the desired state: the `configure` and `activate` stages.
 
 use anyhow::Result;
+use futures_util::future::join_all;
 
 use super::render::{self, Inputs, Rendered};
 use super::{Pass, network, takeover};
 use crate::apply::services::{Activation, Outcome, Services};
 use crate::apply::{self, State, kernel};
 use crate::model::Runtime;
-use crate::plan::{Effects, FilePlan, Mode};
+use crate::model::node::kubelet;
+use crate::plan::{Desired, Effects, FilePlan, Mode, StaticPod};
 use crate::run::Stage;
+use crate::run::safety::Handover;
 
 impl Pass<'_> {
     /// Returns as soon as the units have started; the activation can then confirm that they stay up.
+    /// The manifests of the `held` pods are left to the caller.
     pub(super) async fn configure<'s>(
         &mut self,
         inputs: &Inputs<'_>,
         rendered: &Rendered,
         state: &mut State,
         services: Services<'s>,
+        held: &[&StaticPod],
     ) -> Result<(Option<Activation<'s>>, Outcome)> {
         self.report.begin(Stage::Configure);
         let (options, root, mode, desired) = (self.options, self.root, self.mode, &rendered.desired);
@@ -52,35 +57,56 @@ impl Pass<'_> {
         let unhindered = activation.as_ref().filter(|_| plan.obstacles.is_empty());
         let first = unhindered.map(|activation| activation.needed_ahead(runtime)).unwrap_or_default();
         if mode == Mode::Apply {
-            apply::files::begin(root, &plan, state, &first)?;
+            apply::files::begin(root, &plan, state)?;
+            apply::files::write(root, desired, &first)?;
         }
         if let Some(activation) = activation.as_mut().filter(|_| !first.is_empty()) {
             activation.restart_ahead(runtime).await;
         }
 
+        let handovers = match &activation {
+            Some(activation) if mode == Mode::Apply && activation.leaves_running(kubelet::UNIT) => {
+                Handover::all(&inputs.context(&rendered.tokens), desired, &plan)
+            }
+            _ => Vec::new(),
+        };
+        let later = handovers.iter().map(|handover| handover.pod).chain(held.iter().copied());
+        let apart = later.map(|pod| pod.path.clone()).chain(first).collect();
         let with_kernel = self.runs_live(Stage::Configure);
         let (written, network) = std::thread::scope(|scope| {
             let (settings, release) = (inputs.settings, inputs.release);
             let network =
                 with_kernel.then(|| scope.spawn(|| network::converge(settings, release, mode, options.timeout)));
             let written =
-                if mode == Mode::Apply { apply::files::finish(root, desired, &plan, state, &first) } else { Ok(()) };
+                if mode == Mode::Apply { apply::files::finish(root, desired, &plan, state, &apart) } else { Ok(()) };
             (written, network.map(|thread| thread.join().expect("the firewall thread does not panic")))
         });
         written?;
         self.report.changes.extend(plan.describe(desired, mode == Mode::Preview));
+
+        // Whatever else fails, the pods get their manifests: one may be all that revokes a token.
+        let pods = join_all(handovers.iter().map(|handover| handover.carry_out(root, desired)));
+        let (pods, outcome) = tokio::join!(pods, self.activate(network, desired, activation.as_mut()));
+        pods.into_iter().collect::<Result<()>>()?;
+        Ok((activation, outcome?))
+    }
+
+    /// `network` is what became of the firewall, which no unit may start without.
+    async fn activate(
+        &mut self,
+        network: Option<Result<Effects>>,
+        desired: &Desired,
+        activation: Option<&mut Activation<'_>>,
+    ) -> Result<Outcome> {
         if let Some(network) = network {
             self.report.add(network?);
-            self.report.add(kernel::converge(&desired.sysctls, mode));
+            self.report.add(kernel::converge(&desired.sysctls, self.mode));
         }
-
-        let mut outcome = Outcome::default();
-        if let Some(activation) = &mut activation {
-            self.report.begin(Stage::Activate);
-            outcome = activation.activate().await?;
-            let (changes, warnings) = (std::mem::take(&mut outcome.changes), std::mem::take(&mut outcome.warnings));
-            self.report.add(Effects { changes, warnings });
-        }
-        Ok((activation, outcome))
+        let Some(activation) = activation else { return Ok(Outcome::default()) };
+        self.report.begin(Stage::Activate);
+        let mut outcome = activation.activate().await?;
+        let (changes, warnings) = (std::mem::take(&mut outcome.changes), std::mem::take(&mut outcome.warnings));
+        self.report.add(Effects { changes, warnings });
+        Ok(outcome)
     }
 }

@@ -3,6 +3,7 @@
 pub mod cluster;
 mod configure;
 pub mod facts;
+mod images;
 mod install;
 mod network;
 pub mod patches;
@@ -121,9 +122,9 @@ impl Pass<'_> {
         let cx = inputs.context(&rendered.tokens);
         let services = Services { systemd: &systemd, journal: &Journal::SYSTEM, root, desired: &rendered.desired };
         let api_server_is_new = acts && trial.starts_api_server(&cx, &rendered.desired)?;
-        let images_wait = match &staged {
-            Some(staged) => !self.load_images(staged, &cx, &systemd).await?,
-            None => false,
+        let late_images = match &staged {
+            Some(staged) => self.load_images(staged, Runtime::of(&cx), services, trial.is_first_boot()).await?,
+            None => None,
         };
         if self.mode == Mode::Apply {
             trial.begin(&cx, services, acts).await?;
@@ -137,13 +138,15 @@ impl Pass<'_> {
             self.report.add(storage::after_install(machine, release, self.mode)?);
             root.forget_folders();
         }
-        let (activation, mut started) = self.configure(inputs, rendered, state, services).await?;
+        let held = late_images.as_ref().map_or(&[][..], |late| &late.pods);
+        let (activation, mut started) = self.configure(inputs, rendered, state, services, held).await?;
+        if let Some((staged, late)) = staged.as_deref().zip(late_images.as_ref())
+            && started.failures.iter().all(|failure| failure.is_optional)
+        {
+            self.load_late_images(staged, late, services).await?;
+        }
         if let Some(activation) = &activation {
             activation.confirm(&mut started).await;
-        }
-        if let Some(staged) = staged.as_ref().filter(|_| images_wait && started.failures.iter().all(|f| f.is_optional))
-        {
-            self.report.changes.extend(staged.load_images(Runtime::of(&cx), self.mode).await?);
         }
         if acts {
             self.prove(&cx, services, &mut trial, &started, api_server_is_new).await?;

@@ -1,4 +1,4 @@
-//! What a pass takes from outside the settings: the release, its images and extra addons.
+//! What a pass takes from outside the settings: the release and extra addons.
 
 use std::time::Duration;
 
@@ -6,11 +6,8 @@ use anyhow::Result;
 
 use super::Pass;
 use super::facts::{self, ReleaseFolders};
-use super::install::{self, Staged};
-use crate::host::systemd::Systemd;
-use crate::model::{Context, EXTRA_ADDONS, Machine, Release, Runtime};
-use crate::plan::Mode;
-use crate::run::Stage;
+use super::install;
+use crate::model::{EXTRA_ADDONS, Machine, Release};
 use crate::settings::Settings;
 use crate::settings::keys::{EXTRA_ADDONS_HEADER, EXTRA_ADDONS_URL, KUBE_VERSION};
 use crate::settings::value::Secret;
@@ -50,26 +47,5 @@ impl Pass<'_> {
                 self.root.read(EXTRA_ADDONS)
             }
         }
-    }
-
-    /// Images go in before the manifests that name them, or the kubelet would try to pull them and back off.
-    /// Returns false if they must wait, because the runtime does not start until it has its new files.
-    pub(super) async fn load_images(
-        &mut self,
-        staged: &Staged<'_>,
-        cx: &Context<'_>,
-        systemd: &Systemd,
-    ) -> Result<bool> {
-        let runtime = Runtime::of(cx);
-        if !self.runs_live(Stage::Activate) || staged.load_images(runtime, Mode::Preview).await?.is_empty() {
-            return Ok(true);
-        }
-        if let (Mode::Apply, Some(unit)) = (self.mode, runtime.unit())
-            && systemd.start(unit).await.is_err()
-        {
-            return Ok(false);
-        }
-        self.report.changes.extend(staged.load_images(runtime, self.mode).await?);
-        Ok(true)
     }
 }

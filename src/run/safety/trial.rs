@@ -54,6 +54,10 @@ impl<'a> Trial<'a> {
         Ok(Self { root, options, settings, revision, history, changed })
     }
 
+    pub fn is_first_boot(&self) -> bool {
+        self.history.is_none()
+    }
+
     /// Why these settings, valid as they are, must not be applied to this machine.
     pub fn objections(&self) -> Vec<Fault> {
         let Some(history) = &self.history else {

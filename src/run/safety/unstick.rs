@@ -10,8 +10,8 @@ use anyhow::Result;
 
 use crate::apply::services::Services;
 use crate::host::process;
+use crate::model::node::kubelet::UNIT as KUBELET;
 
-const KUBELET: &str = "kubelet.service";
 /// What the kubelet logs in that state, from `--v=2`.
 const COMPLAINT: &str = "sources aren't ready";
 /// Without that evidence: far longer than a pod's grace period.

@@ -64,6 +64,9 @@ struct Image {
     repo_tags: Vec<String>,
 }
 
+/// Is given the name of each image as soon as it is in the runtime.
+pub type OnImport<'a> = &'a dyn Fn(&str) -> Result<()>;
+
 pub struct Importer<'a> {
     root: &'a Root,
     runtime: Profile,
@@ -89,7 +92,13 @@ impl<'a> Importer<'a> {
     }
 
     /// Imports those of `archives` that the runtime lacks, side by side. `release` identifies their source.
-    pub async fn import(&self, archives: &[String], release: &str, mode: Mode) -> Result<Vec<Change>> {
+    pub async fn import(
+        &self,
+        archives: &[String],
+        release: &str,
+        mode: Mode,
+        on_import: OnImport<'_>,
+    ) -> Result<Vec<Change>> {
         let list = format!("{}/configure-helper-images.json", self.runtime.store);
         let known = self.root.read(&list)?.and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let mut known: BTreeMap<String, Imported> = known.unwrap_or_default();
@@ -108,14 +117,17 @@ impl<'a> Importer<'a> {
         if mode == Mode::Preview || due.is_empty() {
             return Ok(changes);
         }
-        let outcomes = join_all(due.iter().map(|(_, path, _)| self.import_one(path))).await;
+        let import = async |name: &str, path: &str| {
+            let imported = self.import_one(path).await;
+            let witness = imported.with_context(|| format!("import the {name} image (see LOAD_IMAGE_COMMAND)"))?;
+            on_import(name).map(|()| witness)
+        };
+        let outcomes = join_all(due.iter().map(|(name, path, _)| import(name, path))).await;
         let mut failure = None;
         for ((name, _, archive), outcome) in due.into_iter().zip(outcomes) {
             match outcome {
                 Ok(witness) => drop(known.insert(name.to_owned(), Imported { archive, witness })),
-                Err(error) => {
-                    failure = Some(error.context(format!("import the {name} image (see LOAD_IMAGE_COMMAND)")))
-                }
+                Err(error) => failure = Some(error),
             }
         }
         write_json(self.root, &list, &known)?;

@@ -24,7 +24,7 @@ use crate::settings::value::Value;
 use crate::settings::{Settings, Version};
 use extras::Extras;
 use fetch::Job;
-use images::Importer;
+use images::{Importer, OnImport};
 use record::{Record, Records, Step};
 
 /// A release that is ready to be swapped in, or is in place already. Dropping it changes nothing that is in use.
@@ -127,7 +127,7 @@ impl Staged<'_> {
     }
 
     /// Imports the release's images that the container runtime lacks. To apply, the runtime must be running.
-    pub async fn load_images(&self, runtime: Runtime, mode: Mode) -> Result<Vec<Change>> {
+    pub async fn load_images(&self, runtime: Runtime, mode: Mode, on_import: OnImport<'_>) -> Result<Vec<Change>> {
         // Without a record the release came with the machine's image, and so did its container images.
         let server = self.ready.iter().find(|record| record.name == SERVER).cloned();
         let Some(server) = server.or(self.records.installed(SERVER)?) else { return Ok(Vec::new()) };
@@ -137,7 +137,7 @@ impl Staged<'_> {
         let archives = server.files.keys().filter(|path| path.ends_with(".tar"));
         let archives: Vec<String> = archives.map(|path| self.locate(path)).collect();
         let importer = Importer::new(self.settings, self.machine, self.records.root, runtime, self.timeout);
-        importer.import(&archives, &server.identity, mode).await
+        importer.import(&archives, &server.identity, mode, on_import).await
     }
 
     /// Waits for the optional downloads and installs them. Each that failed is a warning.

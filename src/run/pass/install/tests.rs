@@ -83,7 +83,8 @@ impl Site {
     async fn run(&self, mode: Mode) -> Result<String> {
         self.staged(mode, async |mut staged| {
             staged.commit()?;
-            let mut changes = [staged.changes.clone(), staged.load_images(Runtime::Containerd, mode).await?].concat();
+            let mut changes =
+                [staged.changes.clone(), staged.load_images(Runtime::Containerd, mode, &|_| Ok(())).await?].concat();
             let Effects { changes: more, warnings } = staged.finish().await;
             changes.extend(more);
             Ok(changes.into_iter().map(|change| change.name).chain(warnings).collect::<Vec<_>>().join(" "))
