@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 pub fn credentials(data: &[u8]) {
     let rows = table::read(data).unwrap().rows;
     assert!(rows.iter().all(|row| !row.expose_secret().trim().is_empty() && !row.user().trim().is_empty()));
-    let again = table::read(&table::write(&rows).unwrap()).unwrap();
+    let again = table::read(&table::write(rows.iter()).unwrap()).unwrap();
     assert!(again.unsound.is_empty() && again.rows == rows);
 }
 

@@ -1,5 +1,7 @@
 //! The API server's password and token files: `secret,user,uid[,"group,group"]`.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, bail};
 
 /// Ten times the largest file that is tested.
@@ -7,12 +9,12 @@ const MAX_ROWS: usize = 1_000_000;
 
 /// No `Debug`: it holds a secret.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Row {
-    /// All fields, joined by NUL, which no sound field holds. One allocation keeps a huge file cheap.
-    fields: Box<str>,
+pub struct Row<'a> {
+    /// All fields, joined by NUL, which no sound field holds.
+    fields: Cow<'a, str>,
 }
 
-impl Row {
+impl Row<'_> {
     pub fn new(secret: &str, user: &str, uid: &str, groups: Option<&str>) -> Self {
         Self { fields: [secret, user, uid].into_iter().chain(groups).collect::<Vec<_>>().join("\0").into() }
     }
@@ -38,6 +40,16 @@ impl Row {
     }
 }
 
+/// A line for each row, all in one allocation, so that a huge file takes no more memory than its size.
+#[derive(Default, PartialEq, Eq)]
+pub struct Rows(String);
+
+impl Rows {
+    pub fn iter(&self) -> impl Iterator<Item = Row<'_>> {
+        self.0.lines().map(|line| Row { fields: line.into() })
+    }
+}
+
 /// A line that would stop the API server or let someone in by accident.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Unsound {
@@ -47,7 +59,7 @@ pub struct Unsound {
 
 #[derive(Default)]
 pub struct Table {
-    pub rows: Vec<Row>,
+    pub rows: Rows,
     pub unsound: Vec<Unsound>,
 }
 
@@ -55,7 +67,7 @@ pub struct Table {
 pub fn read(bytes: &[u8]) -> Result<Table> {
     // Malformed bytes become U+FFFD, which marks their line as damaged below.
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    let mut table = Table::default();
+    let mut table = Table { rows: Rows(String::with_capacity(text.len() + 1)), unsound: Vec::new() };
     let mut splitter = csv_core::Reader::new();
     for (index, line) in text.lines().enumerate() {
         if index >= MAX_ROWS {
@@ -68,31 +80,34 @@ pub fn read(bytes: &[u8]) -> Result<Table> {
             report("NUL bytes");
         }
         if !after_nuls.trim().is_empty() {
-            row(after_nuls, &mut splitter).map_or_else(report, |row| table.rows.push(row));
+            row(after_nuls, &mut splitter).map_or_else(report, |row| table.rows.0.extend([&*row.fields, "\n"]));
         }
     }
     Ok(table)
 }
 
-fn row(line: &str, splitter: &mut csv_core::Reader) -> Result<Row, &'static str> {
+fn row(line: &str, splitter: &mut csv_core::Reader) -> Result<Row<'static>, &'static str> {
     if line.contains(|c: char| c == char::REPLACEMENT_CHARACTER || c.is_control() && c != '\t') {
         return Err("bytes that are not text");
     }
     if line.trim_start().starts_with('#') {
         return Err("a leading #, which does not make a comment here");
     }
-    let fields = fields(line, splitter).ok_or("a stray or open quote")?;
-    match &fields[..] {
-        [] | [_] | [_, _] => Err("fewer than three columns"),
-        [secret, ..] if secret.trim().is_empty() => Err("an empty secret"),
-        [_, user, ..] if user.trim().is_empty() => Err("an empty user name"),
-        _ => Ok(Row { fields: fields.join("\0").into() }),
+    let row = Row { fields: fields(line, splitter).ok_or("a stray or open quote")?.into() };
+    if row.fields.split('\0').nth(2).is_none() {
+        Err("fewer than three columns")
+    } else if row.expose_secret().trim().is_empty() {
+        Err("an empty secret")
+    } else if row.user().trim().is_empty() {
+        Err("an empty user name")
+    } else {
+        Ok(row)
     }
 }
 
-/// `None` where Go's reader, which is stricter about quotes than this library, would fail.
-fn fields(line: &str, splitter: &mut csv_core::Reader) -> Option<Vec<String>> {
-    let (mut fields, mut rest, mut buffer) = (Vec::new(), line, vec![0; line.len() + 1]);
+/// Joined by NUL. `None` where Go's reader, which is stricter about quotes than this library, would fail.
+fn fields(line: &str, splitter: &mut csv_core::Reader) -> Option<String> {
+    let (mut fields, mut rest, mut buffer) = (String::with_capacity(line.len()), line, vec![0; line.len() + 1]);
     splitter.reset();
     while !rest.is_empty() {
         let (result, read, written) = splitter.read_field(rest.as_bytes(), &mut buffer);
@@ -101,14 +116,14 @@ fn fields(line: &str, splitter: &mut csv_core::Reader) -> Option<Vec<String>> {
         if raw.contains('"') && raw != format!("\"{}\"", field.replace('"', "\"\"")) {
             return None;
         }
-        fields.push(field.to_owned());
+        fields.push_str(field);
+        fields.extend(ends_at_comma.then_some('\0'));
         rest = &rest[read..];
     }
-    fields.extend(line.ends_with(',').then(String::new));
     Some(fields)
 }
 
-pub fn write<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Result<Vec<u8>> {
+pub fn write<'a>(rows: impl IntoIterator<Item = Row<'a>>) -> Result<Vec<u8>> {
     // Naming the comment character gets a secret that starts with it quoted, so that it is read back as sound.
     let mut writer = csv::WriterBuilder::new().flexible(true).comment(Some(b'#')).from_writer(Vec::new());
     for row in rows {

@@ -67,7 +67,7 @@ impl<'a> Account<'a> {
         settings[self.key?].as_ref()
     }
 
-    pub fn row(&self, token: &Secret) -> Row {
+    pub fn row(&self, token: &Secret) -> Row<'static> {
         let uid = self.uid.map_or_else(|| format!("uid:{}", self.user), str::to_owned);
         Row::new(token.expose(), self.user, &uid, self.groups)
     }
@@ -89,8 +89,8 @@ impl Tokens {
     }
 
     /// The old token's row comes last, so that it is the one kept if the rotation is cut short.
-    pub(super) fn with_overlap(&self, rows: Vec<Row>) -> Vec<Row> {
-        let both = |row: Row| match self.overlap.get(row.user()) {
+    pub(super) fn with_overlap<'a>(&self, rows: Vec<Row<'a>>) -> Vec<Row<'a>> {
+        let both = |row: Row<'a>| match self.overlap.get(row.user()) {
             Some([old, new]) => vec![row.with_secret(new.expose()), row.with_secret(old.expose())],
             None => vec![row],
         };

@@ -15,7 +15,7 @@ pub enum Resource {
     SystemUser(SystemUser),
     SystemGroup(SystemGroup),
     /// A row of the API server's token file.
-    Token(Row),
+    Token(Row<'static>),
     /// Something that the operator should know; the run goes on.
     Warning(String),
     /// Something that is off or ignored by design.

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::status::{self, now};
 use super::{Options, recover};
-use crate::format::credentials::{self, Row};
+use crate::format::credentials;
 use crate::host::Root;
 use crate::host::journal::Journal;
 use crate::model::paths;
@@ -127,8 +127,8 @@ fn secrets<'a>(
     let mut secrets: Vec<_> = entries.map(|(_, entry)| entry.text.clone()).collect();
     for path in [paths::KNOWN_TOKENS, paths::BASIC_AUTH] {
         let rows = credentials::read(&root.read(path)?.unwrap_or_default())?.rows;
-        secrets
-            .extend(rows.iter().map(Row::expose_secret).filter(|secret| fragments.may_hold(secret)).map(str::to_owned));
+        let suspects = rows.iter().filter(|row| fragments.may_hold(row.expose_secret()));
+        secrets.extend(suspects.map(|row| row.expose_secret().to_owned()));
     }
     secrets.retain(|secret| secret.len() >= SHORTEST_SECRET && fragments.may_hold(secret));
     // One that is part of another must not break that one up first.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use crate::format::credentials::{self, Row};
+use crate::format::credentials::{self, Row, Rows};
 use crate::model::{Account, Context, paths};
 use crate::plan::{File, Ledger, Resource};
 use crate::settings::keys::*;
@@ -16,9 +16,9 @@ const ADMIN_UID: &str = "admin";
 /// The sound rows of the two files as they are on the disk.
 #[derive(Default)]
 pub struct Existing {
-    pub tokens: Vec<Row>,
+    pub tokens: Rows,
     /// `None` if there is no such file.
-    pub passwords: Option<Vec<Row>>,
+    pub passwords: Option<Rows>,
 }
 
 impl Existing {
@@ -67,22 +67,24 @@ pub fn add_files(cx: &Context, resources: &mut Vec<Resource>, existing: Existing
     };
     // The API server gives a repeated token to its last row, so such a row could take over a managed user's token.
     let secrets: BTreeSet<_> = wanted.iter().map(Row::expose_secret).collect();
-    let (mut others, mut warnings) = (existing.tokens, Vec::new());
-    others.retain(|row| {
-        let is_copy = !replaced(row) && secrets.contains(row.expose_secret());
+    let mut warnings = Vec::new();
+    let others = existing.tokens.iter().filter(|row| !replaced(row)).filter(|row| {
+        let is_copy = secrets.contains(row.expose_secret());
         warnings
             .extend(is_copy.then(|| format!("the row of {} had a managed user's token and is dropped", row.user())));
-        !is_copy && !replaced(row)
+        !is_copy
     });
+    let tokens = credentials::write(wanted.iter().cloned().chain(others))?;
     resources.extend(warnings.into_iter().map(Resource::Warning));
-    resources.push(File::secret(paths::KNOWN_TOKENS, credentials::write(wanted.iter().chain(&others))?).into());
+    resources.push(File::secret(paths::KNOWN_TOKENS, tokens).into());
 
     let admin = settings[KUBE_USER].as_ref().zip(settings[KUBE_PASSWORD].as_ref());
     let admin = admin.map(|(user, password)| Row::new(password.expose(), user, ADMIN_UID, Some("system:masters")));
     if admin.is_some() || existing.passwords.is_some() {
         let is_admin = |row: &Row| row.uid() == ADMIN_UID || admin.as_ref().is_some_and(|new| new.user() == row.user());
-        let others = existing.passwords.iter().flatten().filter(|row| !clobber && !is_admin(row));
-        resources.push(File::secret(paths::BASIC_AUTH, credentials::write(admin.iter().chain(others))?).into());
+        let others = existing.passwords.iter().flat_map(Rows::iter).filter(|row| !clobber && !is_admin(row));
+        resources
+            .push(File::secret(paths::BASIC_AUTH, credentials::write(admin.iter().cloned().chain(others))?).into());
     }
     if settings.is_set(KUBE_PASSWORD) && admin.is_none() {
         resources.push(Resource::Warning("KUBE_PASSWORD has no effect without KUBE_USER".to_owned()));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, Result};
 
 use crate::apply::State;
-use crate::format::credentials::{self as table, Row};
+use crate::format::credentials::{self as table, Rows};
 use crate::host::Root;
 use crate::model::master::credentials::{self, Existing, Record};
 use crate::model::patches::Patches;
@@ -90,7 +90,7 @@ fn keep_identity_as_it_is(root: &Root, resources: &mut [Resource]) -> Result<()>
     Ok(())
 }
 
-fn sound_rows(root: &Root, path: &str, state: &mut State) -> Result<Option<Vec<Row>>> {
+fn sound_rows(root: &Root, path: &str, state: &mut State) -> Result<Option<Rows>> {
     const LISTED: usize = 10;
     let Some(bytes) = root.read(path)? else { return Ok(None) };
     let table = table::read(&bytes).with_context(|| format!("read {path}"))?;
