@@ -16,6 +16,7 @@ from .results import Results, Span
 OURS, SCRIPT, KUBEADM, TRANSFER = "configure-helper", "the script", "kubeadm", "the transfer"
 KUBELET = "kubelet.service"
 TOKENS = "/etc/srv/kubernetes/known_tokens.csv"
+IMPORTS = "/var/lib/containerd/configure-helper-images.json"
 THROTTLE = 25_000_000
 SCRIPTS_LAST_SLEEP = 3
 RERUNS = 5
@@ -54,8 +55,11 @@ def _kubelet_start(host: Host) -> float:
 
 
 def _installed(host: Host, who: str) -> float:
-    """The product overlaps its stages, so its clock runs on to the kubelet's start."""
-    return clocks.unit_time(host, script.units(host)[0], "ExecMainExit") if who == SCRIPT else _kubelet_start(host)
+    """The product overlaps its stages, so its clock runs until it has both started the kubelet and imported the images."""
+    if who == SCRIPT:
+        return clocks.unit_time(host, script.units(host)[0], "ExecMainExit")
+    product.wait(host)
+    return max(_kubelet_start(host), clocks.file_change(host, IMPORTS) if host.exists(IMPORTS) else 0)
 
 
 def master(results: Results, rows: set[str]) -> None:

@@ -23,6 +23,7 @@ pub use report::{EXIT_REFUSED, Outcome, Report, Stage, StageTime, exit_status};
 use status::progress::Publisher;
 use tokio::task::LocalSet;
 
+use crate::host::systemd::Systemd;
 use crate::host::{Root, oom};
 use crate::plan::Mode;
 use crate::remote::metadata::Source;
@@ -97,10 +98,11 @@ pub async fn preview(options: &Options) -> Outcome {
         // A root folder that apply would make is an empty one.
         let empty = options.root.as_ref().filter(|folder| !folder.exists()).map(|_| tempfile::tempdir()).transpose()?;
         let root = Root::open(empty.as_ref().map(|folder| folder.path()).or(options.root.as_deref()))?;
-        report.begin(Stage::Settings);
-        let snapshot = options.source.snapshot(options.timeout).await?;
-        let carried = &mut Default::default();
-        Pass { options, root: &root, mode: Mode::Preview, report: &mut report, carried }.converge(&snapshot).await
+        let systemd = Systemd::system(options.timeout);
+        let snapshot = pass::fetch(options, &systemd, &mut report).await?;
+        Pass::new(options, &root, &systemd, Mode::Preview, &mut report, &mut Default::default())
+            .converge(&snapshot)
+            .await
     }
     .await;
     report.end_stage();

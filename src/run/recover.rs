@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
-use super::pass::{Pass, facts, patches, storage};
+use super::pass::{self, Pass, facts, patches, storage};
 use super::safety::{Carried, History};
 use super::{Options, Report, Stage, TokenChange, validate};
 use crate::host::Root;
+use crate::host::systemd::Systemd;
 use crate::plan::Mode;
 use crate::settings::revision::Revision;
 use crate::settings::value::Value;
@@ -13,12 +14,11 @@ use crate::settings::{ATTRIBUTES, Fault, Phase, Refused, Snapshot, Version};
 
 /// A failure stays a failure after the fallback: the machine runs, but not as its metadata says.
 pub async fn apply_or_fall_back(options: &Options, root: &Root, report: &mut Report) -> Result<()> {
-    let mut carried = Carried::default();
-    report.begin(Stage::Settings);
-    let (snapshot, error) = match options.source.snapshot(options.timeout).await {
+    let (mut carried, systemd) = (Carried::default(), &Systemd::system(options.timeout));
+    let (snapshot, error) = match pass::fetch(options, systemd, report).await {
         Err(error) => (Snapshot::default(), error),
         Ok(snapshot) => {
-            match (Pass { options, root, mode: Mode::Apply, report, carried: &mut carried }).converge(&snapshot).await {
+            match Pass::new(options, root, systemd, Mode::Apply, report, &mut carried).converge(&snapshot).await {
                 Ok(()) => return Ok(()),
                 Err(error) => (snapshot, error),
             }
@@ -28,7 +28,7 @@ pub async fn apply_or_fall_back(options: &Options, root: &Root, report: &mut Rep
     if carried.is_committed || report.stage() == Some(Stage::Storage) && !error.is::<Refused>() {
         return Err(error);
     }
-    if let Err(second) = fall_back(options, root, report, carried, &snapshot, &error).await {
+    if let Err(second) = fall_back(options, root, systemd, report, carried, &snapshot, &error).await {
         report.warnings.push(format!("the last good settings could not be applied either: {second:#}"));
     }
     Err(error)
@@ -37,6 +37,7 @@ pub async fn apply_or_fall_back(options: &Options, root: &Root, report: &mut Rep
 async fn fall_back(
     options: &Options,
     root: &Root,
+    systemd: &Systemd,
     report: &mut Report,
     mut carried: Carried,
     failed: &Snapshot,
@@ -55,8 +56,7 @@ async fn fall_back(
     let options = &Options { phase: Some(phase), tokens: TokenChange::default(), ..options.clone() };
     let warnings = std::mem::take(&mut report.warnings);
     report.begin(Stage::Settings);
-    let result =
-        Pass { options, root, mode: Mode::Apply, report, carried: &mut carried }.converge(&good.snapshot()).await;
+    let result = Pass::new(options, root, systemd, Mode::Apply, report, &mut carried).converge(&good.snapshot()).await;
     // Warnings about the stored settings would name lines that no one can see.
     let is_placed = |warning: &str| warning.split([':', ' ']).next().is_some_and(|word| ATTRIBUTES.contains(&word));
     report.warnings.retain(|warning| !is_placed(warning) && !warnings.contains(warning));
@@ -96,7 +96,8 @@ pub async fn preview_last_good(options: &Options, root: &Root, report: &mut Repo
     let Some((phase, history)) = stored(options, root)? else { return Ok(()) };
     let options = &Options { phase: Some(phase), ..options.clone() };
     let carried = &mut Carried { stored_patches: Some(patches::stored_in(&history.good)?), ..Carried::default() };
-    Pass { options, root, mode: Mode::Preview, report, carried }.converge(&history.good.snapshot()).await
+    let systemd = &Systemd::system(options.timeout);
+    Pass::new(options, root, systemd, Mode::Preview, report, carried).converge(&history.good.snapshot()).await
 }
 
 /// The history of this machine, in whichever phase it has one.

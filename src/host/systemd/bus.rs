@@ -56,7 +56,7 @@ impl Bus {
         })
     }
 
-    async fn manager(&self) -> zbus::Result<ManagerProxy<'static>> {
+    pub(super) async fn manager(&self) -> zbus::Result<ManagerProxy<'static>> {
         let mut held = self.connection.lock().await;
         let connection = match held.as_ref().filter(|connection| !connection.is_closed()) {
             Some(connection) => connection,

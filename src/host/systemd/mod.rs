@@ -65,6 +65,11 @@ impl Systemd {
         Self { bus: Bus::new(Builder::system, timeout) }
     }
 
+    /// Saves the first request that time. If this fails, that request tries again and says why.
+    pub async fn connect(&self) {
+        drop(self.bus.manager().await);
+    }
+
     /// How long any one wait may take.
     pub fn timeout(&self) -> Duration {
         self.bus.timeout

@@ -17,6 +17,7 @@ mod takeover;
 use anyhow::Result;
 use facts::ReleaseFolders;
 use install::Staged;
+use network::EarlyLook;
 use render::{Inputs, Rendered};
 
 use super::safety::{Carried, Trial};
@@ -28,19 +29,53 @@ use crate::host::journal::Journal;
 use crate::host::systemd::Systemd;
 use crate::host::{Root, durable};
 use crate::model::{Machine, Runtime};
-use crate::plan::Mode;
+use crate::plan::{Mode, READY_MARKER};
 use crate::settings::revision::Revision;
 use crate::settings::{Fault, Refused, Settings, Snapshot};
 
 pub struct Pass<'a> {
-    pub options: &'a Options,
-    pub root: &'a Root,
-    pub mode: Mode,
-    pub report: &'a mut Report,
-    pub carried: &'a mut Carried,
+    options: &'a Options,
+    root: &'a Root,
+    systemd: &'a Systemd,
+    mode: Mode,
+    report: &'a mut Report,
+    carried: &'a mut Carried,
+    firewall: Option<EarlyLook>,
 }
 
-impl Pass<'_> {
+/// Begins the `settings` stage. The connection to systemd is made while the metadata server is waited for.
+pub async fn fetch(options: &Options, systemd: &Systemd, report: &mut Report) -> Result<Snapshot> {
+    report.begin(Stage::Settings);
+    let connect = async {
+        if options.root.is_none() && !options.skips(Stage::Activate) {
+            systemd.connect().await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        snapshot = options.source.snapshot(options.timeout) => snapshot,
+        never = connect => never,
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(
+        options: &'a Options,
+        root: &'a Root,
+        systemd: &'a Systemd,
+        mode: Mode,
+        report: &'a mut Report,
+        carried: &'a mut Carried,
+    ) -> Self {
+        let mut pass = Self { options, root, systemd, mode, report, carried, firewall: None };
+        // The first run of a boot has rules to add.
+        if pass.runs_live(Stage::Configure) && root.exists(READY_MARKER) {
+            pass.firewall = EarlyLook::start(options.timeout);
+        }
+        pass
+    }
+
     /// The `settings` stage has begun with the fetch of `snapshot`.
     pub async fn converge(&mut self, snapshot: &Snapshot) -> Result<()> {
         let (options, root) = (self.options, self.root);
@@ -118,9 +153,8 @@ impl Pass<'_> {
         mut trial: Trial<'_>,
     ) -> Result<Outcome> {
         let (&Inputs { root, options, machine, release, .. }, acts) = (inputs, self.activates());
-        let systemd = Systemd::system(options.timeout);
         let cx = inputs.context(&rendered.tokens);
-        let services = Services { systemd: &systemd, journal: &Journal::SYSTEM, root, desired: &rendered.desired };
+        let services = Services { systemd: self.systemd, journal: &Journal::SYSTEM, root, desired: &rendered.desired };
         let api_server_is_new = acts && trial.starts_api_server(&cx, &rendered.desired)?;
         let late_images = match &staged {
             Some(staged) => self.load_images(staged, Runtime::of(&cx), services, trial.is_first_boot()).await?,
