@@ -11,6 +11,7 @@ from harness.cluster import Cluster
 from harness.shell import wait_for
 
 MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.manifest"
+STAND_IN = f"{MANIFEST}.next"
 REFUSED = 78
 
 
@@ -44,6 +45,33 @@ def assert_serves_without(master, old_token: str) -> None:
     api = Api(master)
     assert api.status_for(bearer(token_of(master))) == 200
     assert api.status_for(bearer(old_token)) == 401
+
+
+def api_server_pods(master) -> set[str]:
+    """Each version of the pod that the kubelet has begun to start."""
+    return set(master.sh("ls -d /var/log/pods/kube-system_kube-apiserver-*").split())
+
+
+def test_a_replaced_pod_takes_its_name_once_the_old_one_has_ended(master):
+    old, manifest, pods = with_new_token(master), master.read(MANIFEST), api_server_pods(master)
+    master.run("systemctl", "restart", "--no-block", product.unit(master))
+    stand_in = wait_for("the stand-in", lambda: master.run("cat", STAND_IN, check=False).stdout, interval=0.05)
+    product.wait(master)
+    assert master.read(MANIFEST) == stand_in != manifest and not master.exists(STAND_IN)
+    assert len(api_server_pods(master) - pods) == 1
+    assert_serves_without(master, old)
+
+
+@pytest.mark.slow
+def test_a_run_that_is_killed_while_a_pod_ends_leaves_the_new_one_to_start(master):
+    old = with_new_token(master)
+    master.run("systemctl", "restart", "--no-block", product.unit(master))
+    master.sh(f"until [ -e {STAND_IN} ]; do sleep 0.01; done; systemctl kill --signal=KILL {product.unit(master)}")
+    assert master.exists(STAND_IN)
+    wait_for("the old token's 401", lambda: Api(master).status_for(bearer(old)) == 401, 120)
+    product.apply(master)
+    assert master.sh("ls -A /etc/kubernetes/manifests | grep kube-apiserver") == "kube-apiserver.manifest"
+    assert_serves_without(master, old)
 
 
 def test_a_bad_flag_is_rolled_back_and_the_new_token_stays(master, record_property):

@@ -62,6 +62,8 @@ def main() -> int:
     with machines.lans:
         results = measure(rows, arguments.runs)
     print(tables.goals(results, rows))
+    if floors := tables.floors(results):
+        print(f"\n{floors}")
     if "commands" in rows:
         print(f"\n{tables.every_command(results)}")
     if arguments.timeline and results.boots and "master" not in results.absent:

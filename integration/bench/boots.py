@@ -17,6 +17,8 @@ OURS, SCRIPT, KUBEADM, TRANSFER = "configure-helper", "the script", "kubeadm", "
 KUBELET = "kubelet.service"
 TOKENS = "/etc/srv/kubernetes/known_tokens.csv"
 IMPORTS = "/var/lib/containerd/configure-helper-images.json"
+# The part of the product's time in which only Kubernetes and etcd are at work.
+FLOOR = "the floor"
 THROTTLE = 25_000_000
 SCRIPTS_LAST_SLEEP = 3
 RERUNS = 5
@@ -122,10 +124,12 @@ def _change_token(host: Host, who: str, results: Results) -> None:
     if who == SCRIPT:
         host.reboot()
     unit = machines.WATCHER if who == OURS else script.units(host)[1]
-    results.add("token to 401", who, clocks.first_answer(host, unit, "/version", 401, old) - start)
+    refused = clocks.first_answer(host, unit, "/version", 401, old)
+    results.add("token to 401", who, refused - start)
     results.add("token to file", who, clocks.file_change(host, TOKENS) - start)
     assert old not in host.read(TOKENS)
     if who == OURS:
+        results.add("token to 401", FLOOR, refused - clocks.process_start(host, "kube-apiserver"))
         peak = host.sh(f"awk '/VmHWM/ {{print $2}}' /proc/{host.unit(machines.WATCHER, 'MainPID')}/status")
         results.add_memory("watch", OURS, int(peak) * 1024 / 1e6)
 
@@ -163,4 +167,7 @@ def beside_kubeadm(results: Results, _: set[str]) -> None:
                 host.set_env(SYSTEMD_COMPONENTS=",".join(("etcd", *kubernetes.CONTROL_PLANE)))
             start, ready = _boot_master(host, who)
             results.add(measure, who, ready - start)
+            if who == OURS:
+                first = "etcd" if measure == "services" else "kubelet"
+                results.add(measure, FLOOR, ready - clocks.process_start(host, first))
     results.seconds["services", KUBEADM] = results.seconds["pods", KUBEADM]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from . import commands
-from .boots import KUBEADM, OURS, SCRIPT, THROTTLE, TRANSFER
+from .boots import FLOOR, KUBEADM, OURS, SCRIPT, THROTTLE, TRANSFER
 from .results import Results, duration
 
 MEMORY_GOAL = 30
@@ -17,6 +17,8 @@ class Line:
     peer: str
     # The least that the peer's time may be, as a multiple of the product's.
     goal: float | None = None
+    # What the measure's floor is, if it has one.
+    floor: str | None = None
 
 
 LINES = [
@@ -29,10 +31,10 @@ LINES = [
     Line("throttled", "throttled", f"Cold install at {THROTTLE // 10**6} MB/s", TRANSFER, 1 / 1.1),
     Line("install", "bare", "Bare host to `/readyz`", SCRIPT, 2),
     Line("master", "preloaded", "Preloaded host to `/readyz`", SCRIPT),
-    Line("kubeadm", "pods", "Preloaded host to `/readyz`, pods", KUBEADM, 2),
-    Line("kubeadm", "services", "Preloaded host to `/readyz`, services", KUBEADM, 2),
+    Line("kubeadm", "pods", "Preloaded host to `/readyz`, pods", KUBEADM, 2, "The kubelet's start to `/readyz`"),
+    Line("kubeadm", "services", "Preloaded host to `/readyz`, services", KUBEADM, 2, "etcd's start to `/readyz`"),
     Line("token", "token to file", "Changed token to the file", SCRIPT),
-    Line("token", "token to 401", "Changed token to the old one's 401", SCRIPT, 5),
+    Line("token", "token to 401", "Changed token to the old one's 401", SCRIPT, 5, "The new API server's start to its first answer"),
 ]
 
 
@@ -65,6 +67,17 @@ def goals(results: Results, rows: set[str]) -> str:
         cells = [f"Peak memory ({worst})", f"{peak:.1f} MB", "", "", ""]
         table.append([*cells, f"{MEMORY_GOAL} MB", _verdict(peak <= MEMORY_GOAL)])
     return _table(table)
+
+
+def floors(results: Results) -> str:
+    """Empty if no row with a floor was measured."""
+
+    def cells(line: Line) -> list[str]:
+        allowed = duration(results.median(line.measure, line.peer) / line.goal)
+        return [line.work, allowed, line.floor, results.with_spread(line.measure, FLOOR)]
+
+    measured = [line for line in LINES if (line.measure, FLOOR) in results.seconds and line.row not in results.absent]
+    return _table([["Work", "The goal allows", "Floor", "Its time"], *map(cells, measured)]) if measured else ""
 
 
 def every_command(results: Results) -> str:

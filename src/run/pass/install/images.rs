@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use backon::{ExponentialBuilder, Retryable};
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::record::write_json;
@@ -122,9 +122,12 @@ impl<'a> Importer<'a> {
             let witness = imported.with_context(|| format!("import the {name} image (see LOAD_IMAGE_COMMAND)"))?;
             on_import(name).map(|()| witness)
         };
-        let outcomes = join_all(due.iter().map(|(name, path, _)| import(name, path))).await;
+        // An import keeps a core busy. More at once would only delay the image that the other pods wait for.
+        due.sort_by_key(|(name, ..)| *name != "kube-apiserver");
+        let imports = stream::iter(due).map(async |(name, path, archive)| (name, archive, import(name, path).await));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut failure = None;
-        for ((name, _, archive), outcome) in due.into_iter().zip(outcomes) {
+        for (name, archive, outcome) in imports.buffer_unordered(cores).collect::<Vec<_>>().await {
             match outcome {
                 Ok(witness) => drop(known.insert(name.to_owned(), Imported { archive, witness })),
                 Err(error) => failure = Some(error),
