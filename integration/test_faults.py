@@ -1,14 +1,17 @@
 """Faults that need a real host: kills between a write and its restart, real disks, and a second user."""
 
 import itertools
+import json
+import re
 import secrets
+import time
 
 import pytest
 
-from harness import idle, observe
+from harness import archives, idle, kubernetes, observe, product
 from harness.cluster import Cluster
 from harness.container import Container
-from harness.lan import Lan
+from harness.lan import METADATA_ADDRESS, Lan
 from harness.preinstall import MASTER_DISK_MOUNT
 from harness.shell import run, wait_for
 
@@ -154,4 +157,72 @@ def test_a_silent_resolver_is_never_asked(master):
     token = new_token(master)
     idle.apply(master)
     assert admin_token(master) == token
+
+    master.write("/etc/hosts", f"{METADATA_ADDRESS} metadata.google.internal\n")
+    idle.apply(master, "--metadata-host=metadata.google.internal", "--timeout=5s")
     assert master.unit("resolver", "ActiveState") == "active", "it ends at the first query"
+
+
+def test_status_shows_a_deleted_rule_and_a_reset_sysctl_and_the_next_run_repairs_them(node):
+    sysctl = "net.ipv4.conf.all.route_localnet"
+    node.sh(f"iptables -t mangle -D OUTPUT -s {METADATA_ADDRESS} -j DROP; sysctl -w {sysctl}=0")
+
+    def drift() -> list[str]:
+        status = json.loads(node.run("configure-helper", "status", "--json", check=False).stdout)
+        return sorted(change["kind"] for change in status["drift"])
+
+    assert drift() == ["firewall rule", "sysctl"]
+    node.run(*APPLY)
+    assert drift() == [] and node.sh(f"iptables -t mangle -C OUTPUT -s {METADATA_ADDRESS} -j DROP; sysctl -n {sysctl}") == "1"
+
+
+def watched_node(lan, **settings):
+    """A node whose kubelet is a stand-in, just after the watcher's first run."""
+    node = Cluster.from_init(lan).bare_node()
+    node.set_env(**archives.small_release(lan, kubernetes.DEFAULT_RELEASE), **settings)
+    product.install(node)
+    node.run("systemd-run", "--unit=watcher", "--property=Type=notify", "configure-helper", "watch")
+    return node
+
+
+@pytest.mark.slow
+def test_an_optional_unit_that_keeps_failing_is_retried_ever_less_often_and_alone(lan):
+    detector = archives.offer(lan, "NODE_PROBLEM_DETECTOR_TAR", archives.problem_detector("exit 1"))
+    node = watched_node(lan, ENABLE_NODE_PROBLEM_DETECTOR="standalone", **detector)
+    invocations = [node.unit(name, "InvocationID") for name in ("kubelet", "containerd")]
+    log = wait_for("four runs", lambda: "again in 16s" in (log := node.journal("watcher", 1000)) and log, 90, 2)
+    assert re.findall(r"tried again in (\d+)s", log) == ["2", "4", "8", "16"]
+    assert log.count("node-problem-detector.service") >= 4
+    assert all(invocations) and [node.unit(name, "InvocationID") for name in ("kubelet", "containerd")] == invocations
+
+
+@pytest.mark.slow
+def test_eight_quick_changes_end_in_the_last_one_although_the_start_limit_was_hit(lan):
+    node = watched_node(lan)
+    node.write("/etc/systemd/system/kubelet.service.d/limit.conf", "[Unit]\nStartLimitIntervalSec=600\nStartLimitBurst=2\n")
+    node.sh("systemctl daemon-reload; for _ in 1 2 3; do systemctl restart kubelet || true; done")
+    assert node.unit("kubelet", "Result") == "start-limit-hit"
+    arguments = node.attributes.env["KUBELET_ARGS"]
+    for number in range(1, 9):
+        node.set_env(KUBELET_ARGS=f"{arguments} --max-pods=10{number}")
+        time.sleep(0.6)
+    wait_for("the last value", lambda: "--max-pods=108" in node.read(f"/proc/{node.unit('kubelet', 'MainPID')}/cmdline"), 60)
+    assert node.unit("kubelet", "ActiveState") == "active"
+    assert node.journal("watcher", 1000).count("converged:") <= 8
+
+
+@pytest.mark.slow
+def test_a_plan_during_an_unproven_change_alters_nothing_and_the_rollback_still_comes(lan):
+    master = Cluster.from_init(lan).start_master()
+    manifest, folders = "/etc/kubernetes/manifests/kube-apiserver.manifest", (f"{AUTH}/", "/etc/kubernetes")
+    master.set_env(APISERVER_TEST_ARGS="--no-such-flag")
+    master.run("systemctl", "restart", "--no-block", product.unit(master))
+    wait_for("the bad manifest", lambda: "--no-such-flag" in master.read(manifest), interval=0.1)
+    # While the run is frozen, any write would be the plan's.
+    pid = master.unit(product.unit(master), "MainPID")
+    master.sh(f"kill -STOP {pid}")
+    before = observe.files(master, *folders)
+    master.run(*APPLY, "plan", timeout=30)
+    assert observe.files(master, *folders) == before and "--no-such-flag" in master.read(manifest)
+    master.sh(f"kill -CONT {pid}")
+    assert "is rolled back" in product.wait(master, expect=78) and "--no-such-flag" not in master.read(manifest)

@@ -4,8 +4,9 @@ import time
 
 import pytest
 
-from harness import idle, reference
+from harness import archives, idle, reference
 from harness.container import Container
+from harness.shell import run
 
 CASES = [
     "1.18-master-default",
@@ -50,9 +51,27 @@ def new_node(lan, back_end="nft", **settings):
     return node
 
 
-@pytest.fixture(params=["nft", "legacy"])
-def node(lan, request):
-    return new_node(lan, request.param)
+def use_iptables_of(host, suite: str, back_end: str, folder) -> None:
+    run("tar", "cf", folder / "iptables.tar", "--exclude=share", "-C", archives.unpacked(suite, "iptables"), ".")
+    host.sh(f"mkdir -p /opt/iptables/run; tar xf {host.offer(folder / 'iptables.tar')} -C /opt/iptables")
+    host.sh("cd /opt/iptables; for name in lib lib64; do [ -e $name ] || ln -s usr/$name; done")
+    host.sh("mkdir -p /opt/iptables/proc; mount --bind /proc /opt/iptables/proc")
+    for name in ("iptables", "iptables-save", "iptables-restore"):
+        command = f"/usr/sbin/chroot /opt/iptables /usr/sbin/xtables-{back_end}-multi {name}"
+        host.write(f"/usr/local/sbin/{name}", f'#!/bin/sh\nexec {command} "$@"\n', 0o755)
+
+
+# The hosts have iptables 1.8.9. Debian 11 has 1.8.7, and Debian 13 has 1.8.11.
+OTHER_VERSIONS = [f"{back_end} {suite}" for suite in ("bullseye", "trixie") for back_end in ("nft", "legacy")]
+
+
+@pytest.fixture(params=["nft", "legacy", *(pytest.param(version, marks=pytest.mark.slow) for version in OTHER_VERSIONS)])
+def node(lan, request, tmp_path):
+    back_end, _, suite = request.param.partition(" ")
+    node = new_node(lan, back_end)
+    if suite:
+        use_iptables_of(node, suite, back_end, tmp_path)
+    return node
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -144,6 +163,15 @@ def test_rules_in_the_other_back_end_are_reported(lan, ours, other):
     assert f"the {other} back end holds rules too" in idle.apply(node)
     assert rules(node, f"iptables-{other}-save") == {"filter": ["-A INPUT -p udp -j ACCEPT"]}
     assert set(rules(node, f"iptables-{ours}-save")) == {"mangle", "nat"}
+
+
+def test_a_chain_that_iptables_cannot_read_is_named_and_left_alone(lan):
+    node = new_node(lan)
+    node.sh("nft add table ip nat; nft add chain ip nat POSTROUTING '{ type nat hook postrouting priority 100; }'")
+    node.sh("nft add rule ip nat POSTROUTING ct state new ip saddr '{ 10.1.0.0/16, 10.3.0.0/16 }' masquerade")
+    before = node.sh("nft list ruleset")
+    assert "POSTROUTING" in idle.apply(node, expect=1)
+    assert node.sh("nft list ruleset") == before
 
 
 def test_iptables_may_be_missing_only_where_no_rule_is_needed(lan):

@@ -88,3 +88,60 @@ def publish(lan: Lan, release: str, *, bundle: bool = False) -> dict[str, str]:
     for key, archive in tars.items():
         env |= {f"{key}_TAR_URL": serve(archive, release), f"{key}_TAR_HASH": sha512(archive)}
     return env
+
+
+def unpacked(suite: str, *packages: str) -> Path:
+    """Debian packages with all that they depend on."""
+    return part(f"{packages[0]}-{suite}", lambda root: debian._bootstrap(root, list(packages), "extract", suite), packages)
+
+
+def containerd() -> Path:
+    """In the layout of containerd's own releases."""
+    names = ("containerd", "containerd-shim-runc-v2", "ctr")
+    return _pack("containerd-linux-amd64.tar.gz", {f"bin/{name}": debian.host_root() / "usr/bin" / name for name in names})
+
+
+def mounter_root() -> Path:
+    """A root file system with a real `mount`, and an absolute link as such images have."""
+
+    def build(folder: Path) -> None:
+        tree = folder / "tree"
+        link_or_copy(debian.host_root() / "bin/busybox", tree / "bin/busybox")
+        (tree / "bin/mount").symlink_to("/bin/busybox")
+        for name in ("dev", "etc", "proc", "var/lib/kubelet"):
+            (tree / name).mkdir(parents=True)
+        run("tar", "--create", "--file", folder / "mounter.tar", "-C", tree, ".")
+        run("rm", "-rf", tree)
+
+    return part("mounter", build, debian.host_root()) / "mounter.tar"
+
+
+def problem_detector(script: str) -> Path:
+    """There is no build of it here, so a shell script takes the program's place."""
+    monitors = ("kernel-monitor", "docker-monitor", "systemd-monitor", "system-stats-monitor")
+    counters = ("kernel-monitor-counter", "systemd-monitor-counter")
+    files = {f"config/{name}.json": "{}" for name in (*monitors, *counters)}
+    programs = {"bin/node-problem-detector": f"#!/bin/sh\n{script}\n", "bin/log-counter": ABSENT_PROGRAM}
+    return _pack("node-problem-detector.tar.gz", files | programs)
+
+
+def small_server(release: str) -> Path:
+    """For a node that need not run pods: kube-proxy's image is the pause image, and the kubelet only idles."""
+    files = {
+        "kubelet": "#!/bin/sh\nwhile sleep 1000; do :; done\n",
+        "mounter": ABSENT_PROGRAM,
+        "kube-proxy.tar": images.pause(),
+        "kube-proxy.docker_tag": f"{kubernetes.version_tag(release)}\n",
+    }
+    return _pack("small-server.tar.gz", {f"kubernetes/server/bin/{name}": source for name, source in files.items()})
+
+
+def offer(lan: Lan, keys: str, file: Path, **faults) -> dict[str, str]:
+    """Serves one download, and returns its `_URL` and `_HASH` keys."""
+    return {f"{keys}_URL": lan.files.publish(file, **faults).url, f"{keys}_HASH": images.digest(file)}
+
+
+def small_release(lan: Lan, release: str) -> dict[str, str]:
+    """Like `publish`, with `small_server`."""
+    cni = {"CNI_TAR_URL": lan.files.publish(cni_plugins()).url, "CNI_HASH": sha512(cni_plugins())}
+    return cni | offer(lan, "SERVER_BINARY_TAR", small_server(release)) | offer(lan, "CRICTL_TAR", crictl())

@@ -19,6 +19,8 @@ class Served:
     source: Path
     bytes_per_second: int | None = None
     ranges: bool = True
+    # Answered in place of the file.
+    refusal: int | None = None
     # Each entry ends one response after that many bytes of its body.
     cuts: list[int] = field(default_factory=list)
 
@@ -38,6 +40,8 @@ class FileServer(Server):
         served = self._served.get(urlsplit(exchange.path).path)
         if served is None:
             return exchange.reply(404)
+        if served.refusal:
+            return exchange.reply(served.refusal)
         stat = served.source.stat()
         status, start, end = 200, 0, stat.st_size
         headers = {"ETag": f'"{stat.st_ino:x}-{stat.st_mtime_ns:x}"'}
