@@ -1,5 +1,6 @@
 """A bad edit on a lone master. The tests share it, and each leaves it on its good settings."""
 
+import json
 import secrets
 import time
 
@@ -124,6 +125,24 @@ def test_a_bad_scheduler_flag_leaves_the_api_server_alone(master):
     master.set_env(SCHEDULER_TEST_ARGS="--no-such-flag")
     assert "SCHEDULER_TEST_ARGS is rolled back" in product.apply(master, expect=REFUSED)
     assert master.pids("kube-scheduler") and master.pids("kube-apiserver") == api_server
+
+
+@pytest.mark.slow
+def test_a_second_scheduler_is_not_taken_for_the_old_one(master):
+    wait_for("the scheduler", lambda: master.sh("curl -fsk https://127.0.0.1:10259/healthz"), 120)
+    folder, ours = "/etc/kubernetes/manifests", set(master.pids("kube-scheduler"))
+    pod = json.loads(master.read(f"{folder}/kube-scheduler.manifest").replace("10259", "10260"))
+    pod["metadata"]["name"] = "kube-scheduler-second"
+    pod["spec"]["containers"][0]["command"] += ["--secure-port=10260", "--leader-elect=false"]
+    master.write(f"{folder}/second.json", json.dumps(pod))
+    try:
+        second = wait_for("the second scheduler", lambda: set(master.pids("kube-scheduler")) - ours)
+        master.set_env(SCHEDULER_TEST_ARGS="--v=3")
+        master.run("configure-helper", "--skip=install", "--timeout=60s")
+        now = set(master.pids("kube-scheduler"))
+        assert second < now and not ours & now
+    finally:
+        master.run("rm", f"{folder}/second.json")
 
 
 def test_a_bad_kubelet_flag_is_rolled_back(master):

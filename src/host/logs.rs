@@ -22,12 +22,17 @@ fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
 
 /// A folder for each version of the pod that ran lately. The kubelet names them `NAMESPACE_POD-NODE_UID`.
 fn pod_folders(pod: &str, hostname: &str) -> impl Iterator<Item = DirEntry> {
-    let is_pod = move |folder: &str| {
-        let node = folder.split('_').nth(1).and_then(|name| name.strip_prefix(pod)?.strip_prefix('-'));
-        // etcd-server-events is not etcd-server on a node named events-….
-        node.is_some_and(|node| !node.starts_with("events-") || hostname.starts_with("events-"))
-    };
-    entries(Path::new(POD_LOGS)).filter(move |entry| is_pod(&entry.file_name().to_string_lossy()))
+    entries(Path::new(POD_LOGS)).filter(move |entry| is_folder_of(&entry.file_name().to_string_lossy(), pod, hostname))
+}
+
+/// The node need not be named after the host, but another pod's name may begin with this one's: `etcd-server-events`.
+fn is_folder_of(folder: &str, pod: &str, hostname: &str) -> bool {
+    let [_, name, uid] = folder.split('_').collect::<Vec<_>>()[..] else { return false };
+    let Some(node) = name.strip_prefix(pod).and_then(|rest| rest.strip_prefix('-')) else { return false };
+    let is_host = node.split('.').next() == Some(hostname);
+    let names_another = !is_host && (node.starts_with("events-") || node.contains(&format!("-{hostname}")));
+    // Only the UID of a pod from the API server has dashes.
+    !names_another && !uid.contains('-')
 }
 
 /// Of the versions of the pod that ran lately.
@@ -91,6 +96,22 @@ fn telling_lines(log: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pod_is_told_from_those_whose_names_begin_with_its_own() {
+        for (name, hostname, is_ours) in [
+            ("etcd-server-m1_0a", "m1", true),
+            ("etcd-server-m1.example.test_0a", "m1", true),
+            ("etcd-server-10.0.0.2_0a", "m1", true),
+            ("etcd-server-events-1_0a", "events-1", true),
+            ("etcd-server-events-events-1_0a", "events-1", false),
+            ("etcd-server-events-10.0.0.2_0a", "m1", false),
+            ("etcd-server-second-m1_0a", "m1", false),
+            ("etcd-server-x7k2p_0a-1b", "m1", false),
+        ] {
+            assert_eq!(is_folder_of(&format!("kube-system_{name}"), "etcd-server", hostname), is_ours, "{name}");
+        }
+    }
 
     #[test]
     fn the_fatal_line_is_found_among_the_usage_text() {

@@ -31,11 +31,20 @@ pub fn is_privileged(pid: u32) -> bool {
     fs::metadata(format!("/proc/{pid}")).is_ok_and(|process| process.uid() == nix::unistd::geteuid().as_raw())
 }
 
+fn cgroups(pid: u32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default()
+}
+
 /// False once it has ended.
 pub fn is_in_pod(pid: u32) -> bool {
-    let groups = |pid: u32| fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
     // The whole machine may itself be a pod, and then the helper's own groups have the word too.
-    groups(pid).matches("kubepods").count() > groups(std::process::id()).matches("kubepods").count()
+    cgroups(pid).matches("kubepods").count() > cgroups(std::process::id()).matches("kubepods").count()
+}
+
+/// Whether it belongs to a static pod with one of these UIDs.
+pub fn is_in_pod_with(pid: u32, uids: &[String]) -> bool {
+    let groups = cgroups(pid);
+    uids.iter().any(|uid| groups.contains(&format!("pod{uid}")))
 }
 
 fn uptime() -> Result<Duration> {

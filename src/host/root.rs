@@ -147,6 +147,12 @@ impl Root {
         Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
+    /// A plain write, for a file beneath `/run` whose reader makes do with one that a kill has cut short.
+    pub fn write_note(&self, path: &str, text: &str) -> Result<()> {
+        let (folder, name) = split_path(path);
+        std::fs::write(self.make_folder(folder)?.real.join(name), text).with_context(|| format!("write {path}"))
+    }
+
     /// What is at `path`, through any links.
     pub fn stat(&self, path: &str) -> Result<Option<FileStat>> {
         let stat = self.follow(path).and_then(|(folder, name)| folder.stat(&name));

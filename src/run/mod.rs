@@ -25,7 +25,9 @@ use tokio::task::LocalSet;
 
 use crate::host::systemd::Systemd;
 use crate::host::{Root, oom};
+use crate::model::{self, Account, pki};
 use crate::plan::Mode;
+use crate::remote::apiserver::ApiServer;
 use crate::remote::metadata::Source;
 use crate::settings::Phase;
 
@@ -55,6 +57,11 @@ fn state_folder(phase: Phase) -> &'static str {
         Phase::Master => "/etc/srv/kubernetes/configure-helper",
         Phase::Node => "/var/lib/configure-helper",
     }
+}
+
+/// This master's own API server, with the helper's own token.
+fn local_api_server(cx: &model::Context) -> Result<ApiServer> {
+    ApiServer::local(&pki::server_name(cx.settings), pki::authorities(cx.settings), cx.token(Account::BOOTSTRAP))
 }
 
 /// Makes the machine match its metadata.

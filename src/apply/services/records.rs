@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 
 use anyhow::{Context, Result};
 
-use crate::host::{Root, split_path};
+use crate::host::Root;
 use crate::plan::activation::Record;
 use crate::plan::{READY_MARKER, RUN_FOLDER};
 
@@ -23,11 +23,11 @@ impl Records<'_> {
     }
 
     pub fn owe_restart(&self, unit: &str) -> Result<()> {
-        self.write(&record_path(unit), "")
+        self.0.write_note(&record_path(unit), "")
     }
 
     pub fn note_start(&self, unit: &str, invocation: &str, digest: &str) -> Result<()> {
-        self.write(&record_path(unit), &format!("{invocation} {digest}\n"))
+        self.0.write_note(&record_path(unit), &format!("{invocation} {digest}\n"))
     }
 
     pub fn forget(&self, unit: &str) -> Result<()> {
@@ -39,7 +39,7 @@ impl Records<'_> {
     }
 
     pub fn owe_reload(&self) -> Result<()> {
-        self.write(&reload_path(), "")
+        self.0.write_note(&reload_path(), "")
     }
 
     pub fn note_reload(&self) -> Result<()> {
@@ -47,12 +47,7 @@ impl Records<'_> {
     }
 
     pub fn mark_ready(&self) -> Result<()> {
-        if self.0.exists(READY_MARKER) { Ok(()) } else { self.write(READY_MARKER, "") }
-    }
-
-    fn write(&self, path: &str, text: &str) -> Result<()> {
-        let (folder, name) = split_path(path);
-        fs::write(self.0.make_folder(folder)?.real.join(name), text).with_context(|| format!("write {path}"))
+        if self.0.exists(READY_MARKER) { Ok(()) } else { self.0.write_note(READY_MARKER, "") }
     }
 
     fn remove(&self, path: &str) -> Result<()> {

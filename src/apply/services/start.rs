@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::observe::UnitStep;
 use super::{Outcome, Services};
-use crate::host::systemd::Invocation;
+use crate::host::systemd::{Invocation, Masked};
 use crate::host::{logs, process};
 use crate::plan::{Action, Change, MANIFEST_FOLDER, Unit};
 
@@ -66,6 +66,7 @@ impl Services<'_> {
             Ok(invocation) => {
                 self.records().note_start(name, &invocation.id, &step.observed.digest).map(|()| invocation)
             }
+            Err(error) if error.is::<Masked>() => Err(error),
             Err(error) => Err(self.explained(unit, error).await),
         }
     }

@@ -55,6 +55,10 @@ impl UnitStatus {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it is masked; run `systemctl unmask {0}`")]
+pub struct Masked(String);
+
 pub struct Systemd {
     bus: Bus,
 }
@@ -159,7 +163,7 @@ impl Systemd {
             outcome = job.run(&self.bus, name).await;
         }
         match outcome {
-            Err(error) if is_refusal(&error, "UnitMasked") => bail!("it is masked; run `systemctl unmask {name}`"),
+            Err(error) if is_refusal(&error, "UnitMasked") => bail!(Masked(name.to_owned())),
             outcome => outcome?,
         }
         self.running(name).await

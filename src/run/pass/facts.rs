@@ -1,21 +1,18 @@
-//! Observes what the model needs to know about the machine and its release.
+//! Observes what the model needs to know about the machine.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
-use super::install::Staged;
 use crate::apply::observe::{self, Read};
 use crate::host::{self, Root, split_path};
+use crate::model::Machine;
 use crate::model::master::master_disk;
-use crate::model::{Bundle, Machine, Release};
 use crate::plan::{Found, Owner};
+use crate::settings::Settings;
 use crate::settings::keys::*;
-use crate::settings::value::Value;
-use crate::settings::{Settings, Version};
 
 pub const UNIT_FOLDERS: [&str; 4] =
     ["/etc/systemd/system", "/run/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
@@ -119,57 +116,4 @@ pub fn link_master_disk(root: &Root) -> Result<Vec<&'static str>> {
 pub fn entry(root: &Root, path: &str) -> Result<Option<Found>> {
     let (parent, name) = split_path(path);
     Ok(root.folder(parent)?.map(|folder| observe::entry(&folder, name, Read::Not)).transpose()?.flatten())
-}
-
-/// Where a release's files are, as this process sees them.
-pub struct ReleaseFolders {
-    pub templates: PathBuf,
-    pub image_tags: PathBuf,
-    pub kubelet: PathBuf,
-}
-
-impl ReleaseFolders {
-    /// A release that is `staged` takes the place of the installed one.
-    pub fn find(root: &Root, machine: &Machine, staged: Option<&Staged>) -> Result<Self> {
-        let folder = |path: &str| {
-            let path = format!("{}/{path}", machine.kube_home);
-            root.real_path(&format!("{}/.", staged.map(|staged| staged.locate(&path)).unwrap_or(path)))
-        };
-        Ok(Self {
-            templates: folder("kube-manifests/kubernetes/gci-trusty")?,
-            image_tags: folder("kube-docker-files")?,
-            kubelet: folder("bin")?.join("kubelet"),
-        })
-    }
-}
-
-/// `None` if nothing says which release this is.
-pub fn release(settings: &Settings, machine: &Machine, folders: ReleaseFolders) -> Result<Option<Release>> {
-    let image_tags = image_tags(&folders.image_tags).context("read the release's image tags")?;
-    let tagged = ["kube-apiserver", "kube-proxy", "kube-controller-manager", "kube-scheduler"];
-    let version = (settings[KUBE_VERSION].clone())
-        .or_else(|| tagged.iter().find_map(|image| Version::parse(image_tags.get(*image)?).ok()))
-        .or_else(|| machine.live.then(|| kubelet_version(&folders.kubelet))?);
-    let bundle = {
-        // An I/O error that passed for a release without templates would remove every addon.
-        let is_there = folders.templates.try_exists().context("look for the release's templates")?;
-        is_there.then_some(Bundle { folder: folders.templates })
-    };
-    Ok(version.map(|version| Release { version, image_tags, bundle }))
-}
-
-fn image_tags(folder: &Path) -> std::io::Result<BTreeMap<String, String>> {
-    let mut tags = BTreeMap::new();
-    for entry in folder.try_exists()?.then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
-        let entry = entry?;
-        if let Some(image) = entry.file_name().to_string_lossy().strip_suffix(".docker_tag") {
-            tags.insert(image.to_owned(), std::fs::read_to_string(entry.path())?.trim().to_owned());
-        }
-    }
-    Ok(tags)
-}
-
-fn kubelet_version(kubelet: &Path) -> Option<Version> {
-    let output = host::command(kubelet).arg("--version").output().ok()?;
-    Version::parse(String::from_utf8_lossy(&output.stdout).split_whitespace().last()?).ok()
 }

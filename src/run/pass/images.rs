@@ -36,6 +36,7 @@ impl Pass<'_> {
             self.report.changes.extend(due);
             return Ok(None);
         }
+        self.report.begin(Stage::Install);
         // The kubelet and etcd then start while the imports run.
         let is_bare = is_first_boot && !self.root.exists(READY_MARKER) && self.root.list(MANIFEST_FOLDER)?.is_empty();
         let runtime_starts = async || match runtime.unit() {
@@ -65,7 +66,9 @@ impl Pass<'_> {
             let pods = late.pods.iter().filter(|pod| pod.process.program == image);
             files::write(services.root, services.desired, pods.map(|pod| &pod.path))
         };
+        self.report.begin(Stage::Install);
         self.report.changes.extend(staged.load_images(late.runtime, Mode::Apply, &write_manifests).await?);
+        self.report.begin(Stage::Activate);
         Ok(())
     }
 }

@@ -15,9 +15,9 @@ pub mod storage;
 mod takeover;
 
 use anyhow::Result;
-use facts::ReleaseFolders;
 use install::Staged;
 use network::EarlyLook;
+use release::ReleaseFolders;
 use render::{Inputs, Rendered};
 
 use super::safety::{Carried, Trial};

@@ -1,16 +1,19 @@
 //! What a pass takes from outside the settings: the release and extra addons.
 
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Pass;
-use super::facts::{self, ReleaseFolders};
-use super::install;
-use crate::model::{EXTRA_ADDONS, Machine, Release};
-use crate::settings::Settings;
+use super::install::{self, Staged};
+use crate::host::{self, Root};
+use crate::model::artifacts::{BUNDLE, BUNDLE_PARENT, IMAGE_FOLDER};
+use crate::model::{Bundle, EXTRA_ADDONS, Machine, Release};
 use crate::settings::keys::{EXTRA_ADDONS_HEADER, EXTRA_ADDONS_URL, KUBE_VERSION};
-use crate::settings::value::Secret;
+use crate::settings::value::{Secret, Value};
+use crate::settings::{Settings, Version};
 
 const EXTRA_ADDONS_WAIT: Duration = Duration::from_secs(15);
 
@@ -21,7 +24,7 @@ impl Pass<'_> {
         machine: &Machine,
         folders: ReleaseFolders,
     ) -> Result<Release> {
-        let Some(release) = facts::release(settings, machine, folders)? else {
+        let Some(release) = observe(settings, machine, folders)? else {
             let cause = format!("is missing, and no release is installed in {}", machine.kube_home);
             return Err(settings.fault(KUBE_VERSION.name, cause, "set it, or let the install stage fetch one").into());
         };
@@ -48,4 +51,57 @@ impl Pass<'_> {
             }
         }
     }
+}
+
+/// Where a release's files are, as this process sees them.
+pub struct ReleaseFolders {
+    pub templates: PathBuf,
+    pub image_tags: PathBuf,
+    pub kubelet: PathBuf,
+}
+
+impl ReleaseFolders {
+    /// A release that is `staged` takes the place of the installed one.
+    pub fn find(root: &Root, machine: &Machine, staged: Option<&Staged>) -> Result<Self> {
+        let folder = |path: &str| {
+            let path = format!("{}/{path}", machine.kube_home);
+            root.real_path(&format!("{}/.", staged.map(|staged| staged.locate(&path)).unwrap_or(path)))
+        };
+        Ok(Self {
+            templates: folder(&format!("{BUNDLE_PARENT}/{BUNDLE}"))?,
+            image_tags: folder(IMAGE_FOLDER)?,
+            kubelet: folder("bin")?.join("kubelet"),
+        })
+    }
+}
+
+/// `None` if nothing says which release this is.
+fn observe(settings: &Settings, machine: &Machine, folders: ReleaseFolders) -> Result<Option<Release>> {
+    let image_tags = image_tags(&folders.image_tags).context("read the release's image tags")?;
+    let tagged = ["kube-apiserver", "kube-proxy", "kube-controller-manager", "kube-scheduler"];
+    let version = (settings[KUBE_VERSION].clone())
+        .or_else(|| tagged.iter().find_map(|image| Version::parse(image_tags.get(*image)?).ok()))
+        .or_else(|| machine.live.then(|| kubelet_version(&folders.kubelet))?);
+    let bundle = {
+        // An I/O error that passed for a release without templates would remove every addon.
+        let is_there = folders.templates.try_exists().context("look for the release's templates")?;
+        is_there.then_some(Bundle { folder: folders.templates })
+    };
+    Ok(version.map(|version| Release { version, image_tags, bundle }))
+}
+
+fn image_tags(folder: &Path) -> std::io::Result<BTreeMap<String, String>> {
+    let mut tags = BTreeMap::new();
+    for entry in folder.try_exists()?.then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
+        let entry = entry?;
+        if let Some(image) = entry.file_name().to_string_lossy().strip_suffix(".docker_tag") {
+            tags.insert(image.to_owned(), std::fs::read_to_string(entry.path())?.trim().to_owned());
+        }
+    }
+    Ok(tags)
+}
+
+fn kubelet_version(kubelet: &Path) -> Option<Version> {
+    let output = host::command(kubelet).arg("--version").output().ok()?;
+    Version::parse(String::from_utf8_lossy(&output.stdout).split_whitespace().last()?).ok()
 }

@@ -10,11 +10,12 @@ use super::drain::Drain;
 use super::unstick;
 use crate::apply::services::Services;
 use crate::host::{Root, logs, process};
-use crate::model::{Account, Context, pki};
+use crate::model::Context;
 use crate::plan::{Desired, Process, StaticPod, UnitState, digest};
 use crate::remote::apiserver::ApiServer;
 use crate::remote::probe::{PROBE_TIMEOUT, Probe};
 use crate::remote::retry::Failure;
+use crate::run::local_api_server;
 
 pub const API_SERVER: &str = "kube-apiserver";
 const POLL: Duration = Duration::from_millis(100);
@@ -128,10 +129,8 @@ pub struct Monitor<'a> {
 
 impl<'a> Monitor<'a> {
     pub fn new(cx: &Context<'a>, services: Services<'a>) -> Result<Self> {
-        let (settings, components) = (cx.settings, Component::all(services.desired));
-        let connect =
-            || ApiServer::local(&pki::server_name(settings), pki::authorities(settings), cx.token(Account::BOOTSTRAP));
-        let api = settings.is_master().then(connect).transpose()?;
+        let components = Component::all(services.desired);
+        let api = cx.settings.is_master().then(|| local_api_server(cx)).transpose()?;
         Ok(Self { services, hostname: &cx.machine.hostname, components, probe: Probe::new()?, api })
     }
 
@@ -258,7 +257,10 @@ impl<'a> Monitor<'a> {
         let age = SystemTime::now().duration_since(written).unwrap_or(Duration::MAX);
         // Logs of an earlier boot are still there. A container shares the kernel's uptime, but not its first process.
         let age = age.min(process::age(1).unwrap_or(age));
-        let processes = process::of_program(&component.process.program, component.process.distinguishing_port())?;
+        let mut processes = process::of_program(&component.process.program, component.process.distinguishing_port())?;
+        // Another pod may run the same program, as a second scheduler does. The logs may be kept elsewhere, though.
+        let uids = logs::pod_uids(&pod.object_name, self.hostname);
+        processes.retain(|&pid| uids.is_empty() || !process::is_in_pod(pid) || process::is_in_pod_with(pid, &uids));
         let living = processes.into_iter().filter_map(|pid| Some((pid, process::age(pid)?)));
         let (new, old): (Vec<_>, Vec<_>) = living.partition(|(_, lived)| *lived <= age);
         let logs = logs::starts(&pod.object_name, &pod.container, self.hostname, SystemTime::now() - age);

@@ -9,10 +9,11 @@ use futures_util::future::join_all;
 
 use super::history::Rejected;
 use crate::host::Root;
-use crate::model::{Account, Context, pki};
+use crate::model::{Context, pki};
 use crate::remote::apiserver::ApiServer;
 use crate::remote::lease::{self, Lease, Seen};
 use crate::remote::probe::PROBE_TIMEOUT;
+use crate::run::local_api_server;
 use crate::run::pass::facts;
 use crate::settings::Settings;
 use crate::settings::keys::*;
@@ -51,7 +52,7 @@ impl Masters {
         let (mut local, mut remote) = (Vec::new(), Vec::new());
         for settings in [earlier, settings] {
             let (name, authorities) = (pki::server_name(settings), pki::authorities(settings));
-            local.push(ApiServer::local(&name, authorities, Context { settings, ..*cx }.token(Account::BOOTSTRAP))?);
+            local.push(local_api_server(&Context { settings, ..*cx })?);
             // Generated tokens are each master's own, so only the administrator's works on the others.
             for (&address, token) in peers.iter().flatten().zip(settings[KUBE_BEARER_TOKEN].iter().cycle()) {
                 remote.push(ApiServer::at(address, &name, authorities, token.clone())?);

@@ -6,15 +6,16 @@ mod tests;
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use steps::Steps;
 
 use crate::host::Root;
+use crate::model::Context;
 use crate::model::master::cluster::{self, Object, Wanted};
-use crate::model::{Account, Context, pki};
 use crate::plan::{Action, Change, Effects, Mode, RUN_FOLDER, digest};
 use crate::remote::apiserver::ApiServer;
 use crate::remote::retry::Retry;
+use crate::run::local_api_server;
 use crate::settings::keys::NodeName;
 
 const READY_ATTEMPT: Duration = Duration::from_secs(3);
@@ -26,8 +27,7 @@ const UNFINISHED: &str = " unfinished";
 /// For a live master. Once it has succeeded, it calls the API server again only for other settings or after a reboot.
 pub async fn run(root: &Root, cx: &Context<'_>, mode: Mode, timeout: Duration) -> Result<Effects> {
     let settings = cx.settings;
-    let connect =
-        || ApiServer::local(&pki::server_name(settings), pki::authorities(settings), cx.token(Account::BOOTSTRAP));
+    let connect = || local_api_server(cx);
     ensure_once(root, &cluster::objects(settings), &cluster::static_nodes(settings)?, connect, mode, timeout).await
 }
 
@@ -69,9 +69,8 @@ async fn ensure_once(
     let finished = steps.ensure_all(objects, nodes, definition_wait).await?;
     if mode == Mode::Apply {
         // A torn record matches no digest, and only costs another round of calls.
-        root.make_folder(RUN_FOLDER)?;
         let record = if finished { wanted } else { wanted + UNFINISHED };
-        std::fs::write(root.real_path(&record_path)?, record).with_context(|| format!("write {record_path}"))?;
+        root.write_note(&record_path, &record)?;
     }
     Ok(steps.effects)
 }
