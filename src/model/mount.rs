@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 pub struct Mount {
     pub volume: Value,
     pub mount: Value,
+    pub for_sidecars_too: bool,
 }
 
 impl Mount {
@@ -15,6 +16,7 @@ impl Mount {
         Self {
             volume: json!({"name": name, "hostPath": {"path": path}}),
             mount: json!({"name": name, "mountPath": path, "readOnly": true}),
+            for_sidecars_too: false,
         }
     }
 
@@ -34,10 +36,13 @@ impl Mount {
         self
     }
 
-    /// Gives it to the first container of a checked pod, in place of any that has its name.
+    /// Gives it to a checked pod, in place of any that has its name.
     pub(super) fn add_to(&self, spec: &mut Value) {
         put(&mut spec["volumes"], &self.volume);
-        put(&mut spec["containers"][0]["volumeMounts"], &self.mount);
+        let count = if self.for_sidecars_too { usize::MAX } else { 1 };
+        for container in spec["containers"].as_array_mut().into_iter().flatten().take(count) {
+            put(&mut container["volumeMounts"], &self.mount);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Context, paths};
 use crate::plan::{Access, File, Resource};
 use crate::settings::keys::*;
 use crate::settings::value::Pem;
-use crate::settings::{Key, Settings};
+use crate::settings::{Key, Refused, Settings};
 
 type PemKey = Key<Option<Pem>>;
 
@@ -58,7 +58,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         }
     };
     add_pair("kubelet", &[[KUBELET_CERT, KUBELET_KEY]]);
-    let mut sets = Vec::from_iter(settings.konnectivity_agent_has_certificate().then_some(KONNECTIVITY_AGENT));
+    let mut sets = Vec::from_iter(konnectivity_agent_has_certificate(cx)?.then_some(KONNECTIVITY_AGENT));
     if settings.is_master() {
         add_pair("apiserver", &SERVING_PAIRS);
         add_pair("serviceaccount", &[[SERVICEACCOUNT_CERT, SERVICEACCOUNT_KEY], [MASTER_CERT, MASTER_KEY]]);
@@ -71,6 +71,20 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     }
     files.extend(sets.into_iter().flatten().map(|&(name, key)| (name.to_owned(), key)));
     Ok(files.iter().filter_map(|(name, key)| Some(file(cx, paths::pki(name), settings[*key].as_ref()?))).collect())
+}
+
+/// Over HTTP CONNECT, agents log in with a certificate from 1.23. Of the earlier scripts only a few give them one.
+fn konnectivity_agent_has_certificate(cx: &Context) -> Result<bool> {
+    let settings = cx.settings;
+    let http_connect = settings[KONNECTIVITY_SERVICE_PROXY_PROTOCOL_MODE] == KonnectivityMode::HttpConnect;
+    if cx.release.before(23) {
+        return Ok(http_connect || settings[ENABLE_EGRESS_VIA_KONNECTIVITY_SERVICE]);
+    }
+    let missing = KONNECTIVITY_AGENT.iter().filter(|(_, key)| http_connect && !settings.is_set(*key));
+    let cause = "is missing, and konnectivity's agents need it for http-connect";
+    let faults: Vec<_> =
+        missing.map(|(_, key)| settings.fault(key.name, cause, "give it a value, or use grpc")).collect();
+    if faults.is_empty() { Ok(http_connect) } else { Err(Refused(faults).into()) }
 }
 
 /// Certificates are public. A key is for those who name it, and for `KUBE_PKI_READERS_GROUP`.

@@ -1,6 +1,7 @@
 //! Which downloads this machine needs, from where, and what is kept of each.
 
 mod artifact;
+mod credential_provider;
 mod pins;
 #[cfg(test)]
 mod tests;
@@ -23,8 +24,6 @@ pub const IMAGE_FOLDER: &str = "kube-docker-files";
 /// Beneath `KUBE_HOME`: the folder that holds [`BUNDLE`].
 pub const BUNDLE_PARENT: &str = "kube-manifests/kubernetes";
 pub const BUNDLE: &str = "gci-trusty";
-
-const CREDENTIAL_PROVIDER: &str = "auth-provider-gcp";
 
 /// All that the machine needs. While the `release` is unknown, the tools whose version follows it are left out.
 pub fn wanted(settings: &Settings, machine: &Machine, release: Option<u32>) -> Vec<Artifact> {
@@ -100,8 +99,10 @@ impl Needs<'_> {
             keep.push(self.program(binary("kubelet")));
             keep.push(Keep::new(Kind::Program, binary("mounter"), self.home("containerized_mounter")).if_present());
             keep.extend(pods.iter().map(|name| data(binary(&format!("{name}.tar")), self.home(IMAGE_FOLDER))));
-            if self.credential_provider().is_none_or(|own| own.mirrors.is_empty()) {
-                keep.push(Keep::new(Kind::Program, binary(CREDENTIAL_PROVIDER), self.provider_folder()).if_present());
+            if !self.downloads_credential_provider() {
+                keep.push(
+                    Keep::new(Kind::Program, binary(credential_provider::NAME), self.provider_folder()).if_present(),
+                );
             }
         }
         let mirrors = self.settings[SERVER_BINARY_TAR_URL].0.clone();
@@ -129,9 +130,5 @@ impl Needs<'_> {
                 ..Artifact::new("etcd", "ETCD_TAR", self.settings[ETCD_TAR_URL].0.clone(), keep)
             }
         })
-    }
-
-    fn provider_folder(&self) -> String {
-        self.settings[AUTH_PROVIDER_GCP_LINUX_BIN_DIR].as_deref().map_or_else(|| self.home("bin"), str::to_owned)
     }
 }

@@ -59,12 +59,57 @@ fn addresses_follow_the_release_unless_the_settings_give_them() {
             "containerd",
             "/v2.1.4/containerd-2.1.4-linux-amd64.tar.gz",
         ),
+        ("v1.20.5", detector, "node-problem-detector", "/node-problem-detector/node-problem-detector-v0.8.5.tar.gz"),
+        ("v1.28.7", detector, "node-problem-detector", "detector/node-problem-detector-v0.8.9-linux_amd64.tar.gz"),
+        ("v1.28.7", "NETWORK_PROVIDER: cni", "cni-plugins", "/v1.2.0/cni-plugins-linux-amd64-v1.2.0.tgz"),
+        ("v1.21.0", "", "crictl", "-cri-tools/release/v1.21.0/crictl-v1.21.0-linux-amd64.tar.gz"),
         ("v1.34.0", "UBUNTU_INSTALL_RUNC_VERSION: v1.3.2", "runc", "/v1.3.2/runc.amd64"),
     ] {
         let mut fixture = Fixture::new(release, &format!("{SERVER_URL}{env}"));
         fixture.machine.os = "ubuntu".into();
         let address = address(&fixture, name).unwrap();
         assert!(address.ends_with(ending), "{release} {env}: {address}");
+    }
+}
+
+#[test]
+fn each_release_has_a_hash_for_each_tool() {
+    for minor in 17..=40 {
+        for tool in ["cni-plugins", "crictl", "node-problem-detector", "mounter", credential_provider::NAME] {
+            let [amd64, arm64] = ["amd64", "arm64"].map(|arch| pins::Pin::of(tool, minor, arch).checksum);
+            assert!(amd64.is_some() && amd64 != arm64, "{tool} for 1.{minor}");
+        }
+    }
+}
+
+#[test]
+fn the_credential_provider_comes_from_exactly_one_place() {
+    let old_file = "KUBELET_ARGS: --image-credential-provider-config=/home/kubernetes/cri_auth_config.yaml\n";
+    let stored = "AUTH_PROVIDER_GCP_STORAGE_PATH: gs://b\n";
+    let newer = format!("{stored}AUTH_PROVIDER_GCP_VERSION: v9");
+    for (release, env, ending) in [
+        ("1.26", old_file, Some("/auth-provider-gcp-v0.24.0-linux_amd64.tar.gz")),
+        ("1.26", &format!("{old_file}ENABLE_PDCSI_DRIVER: ''"), None),
+        ("1.28", stored, Some("gs://b/v0.0.2-gke.4/linux_amd64/auth-provider-gcp")),
+        ("1.35", &newer, Some("gs://b/v9/linux_amd64/auth-provider-gcp")),
+        ("1.36", &newer, Some("gs://b/v9/auth-provider-gcp/linux/amd64/auth-provider-gcp")),
+    ] {
+        let fixture = Fixture::new(release, &format!("{SERVER_URL}ENABLE_AUTH_PROVIDER_GCP: true\n{env}"));
+        let address = address(&fixture, credential_provider::NAME);
+        assert_eq!(address.is_some(), ending.is_some(), "{release} {env}");
+        assert!(address.zip(ending).is_none_or(|(address, ending)| address.ends_with(ending)), "{release} {env}");
+        // The server archive is unpacked before the release is known.
+        let server = wanted(&fixture.settings, &fixture.machine, None).remove(0);
+        let from_server = server.keep.iter().any(|keep| keep.name() == Some(credential_provider::NAME));
+        assert_eq!(from_server, ending.is_none(), "{release} {env}");
+    }
+}
+
+#[test]
+fn the_login_plugins_hash_has_two_names() {
+    for key in ["EXEC_AUTH_PLUGIN_HASH", "EXEC_AUTH_PLUGIN_SHA1"] {
+        let fixture = Fixture::new("1.20", &format!("EXEC_AUTH_PLUGIN_URL: file:///p\n{key}: {}", "a".repeat(40)));
+        assert!(needed(&fixture)[0].checksum.is_some(), "{key}");
     }
 }
 

@@ -2,8 +2,8 @@
 
 use reqwest::Url;
 
-use super::pins::{self, Pin, Pins};
-use super::{Artifact, CREDENTIAL_PROVIDER, Keep, Kind, Needs, Pick, file_name};
+use super::pins::Pin;
+use super::{Artifact, Keep, Kind, Needs, Pick, file_name};
 use crate::format::checksum::Checksum;
 use crate::model::Machine;
 use crate::settings::keys::*;
@@ -11,6 +11,7 @@ use crate::settings::value::Word;
 use crate::settings::{Key, Settings};
 
 const OLD_RELEASE_BUCKET: &str = "https://storage.googleapis.com/kubernetes-release";
+const OLD_CRICTL_BUCKET: &str = "https://storage.googleapis.com/k8s-artifacts-cri-tools/release";
 
 /// The folders of an installed containerd and of runc. Container-Optimized OS has a read-only `/usr`.
 pub fn runtime_folders(machine: &Machine) -> (&'static str, &'static str) {
@@ -33,20 +34,20 @@ fn github(project: &str) -> String {
 
 /// Where an artifact comes from.
 #[derive(Default)]
-struct Origin {
-    mirrors: Vec<Url>,
-    checksum: Option<Checksum>,
+pub(super) struct Origin {
+    pub mirrors: Vec<Url>,
+    pub checksum: Option<Checksum>,
 }
 
 impl Origin {
-    fn artifact(self, name: &'static str, keys: &'static str, keep: Vec<Keep>) -> Artifact {
+    pub(super) fn artifact(self, name: &'static str, keys: &'static str, keep: Vec<Keep>) -> Artifact {
         Artifact { checksum: self.checksum, ..Artifact::new(name, keys, self.mirrors, keep) }
     }
 }
 
 impl Needs<'_> {
     /// The address in `url`, or else the `usual` one. An image with its release baked in has the usual tools too.
-    fn origin(
+    pub(super) fn origin(
         &self,
         url: Key<Mirrors>,
         hash: Key<Option<Checksum>>,
@@ -63,19 +64,19 @@ impl Needs<'_> {
         &self,
         key: Key<Option<Word>>,
         hash: Key<Option<Checksum>>,
-        pin: fn(&Pins) -> &Pin,
+        tool: &str,
     ) -> Option<(&str, Option<Checksum>)> {
         match &self.settings[key] {
             Some(version) => Some((version, self.settings[hash].clone())),
             None => {
-                let pin = pin(pins::for_release(self.release?));
-                Some((pin.version, pin.checksum(self.machine.arch)))
+                let pin = Pin::of(tool, self.release?, self.machine.arch);
+                Some((pin.version, pin.checksum))
             }
         }
     }
 
     /// `path` beneath each folder in `key`, if that is set.
-    fn beneath(&self, key: Key<Mirrors>, path: &str) -> Option<Vec<Url>> {
+    pub(super) fn beneath(&self, key: Key<Mirrors>, path: &str) -> Option<Vec<Url>> {
         let join = |folder: &Url| {
             let mut url = folder.clone();
             url.set_path(&format!("{}/{path}", folder.path().trim_end_matches('/')));
@@ -91,7 +92,7 @@ impl Needs<'_> {
         }
         let hash = if self.settings.is_set(CNI_HASH) { CNI_HASH } else { CNI_SHA1 };
         let origin = self.origin(CNI_TAR_URL, hash, || {
-            let (version, checksum) = self.version(CNI_VERSION, hash, |pins| &pins.cni)?;
+            let (version, checksum) = self.version(CNI_VERSION, hash, "cni-plugins")?;
             let usual_prefix = format!("cni-plugins-linux-{}-", self.machine.arch);
             let path =
                 format!("{version}/{}{version}.tgz", self.settings[CNI_TAR_PREFIX].as_deref().unwrap_or(&usual_prefix));
@@ -107,15 +108,19 @@ impl Needs<'_> {
         }
         let mut pick = Pick::Named("crictl");
         let origin = self.origin(CRICTL_TAR_URL, CRICTL_TAR_HASH, || {
-            let (version, checksum) = self.version(CRICTL_VERSION, CRICTL_TAR_HASH, |pins| &pins.crictl)?;
+            let (version, checksum) = self.version(CRICTL_VERSION, CRICTL_TAR_HASH, "crictl")?;
             let file = format!("crictl-{version}-linux-{}", self.machine.arch);
-            let address = if self.release? <= 18 {
-                pick = Pick::Download("crictl");
-                format!("{OLD_RELEASE_BUCKET}/crictl/{file}")
-            } else {
-                format!("{}/{version}/{file}.tar.gz", github("kubernetes-sigs/cri-tools"))
+            let in_folder = |folder: &str| published(format!("{folder}/{version}/{file}.tar.gz"));
+            let on_github = in_folder(&github("kubernetes-sigs/cri-tools"));
+            let mirrors = match self.release? {
+                ..=18 => {
+                    pick = Pick::Download("crictl");
+                    published(format!("{OLD_RELEASE_BUCKET}/crictl/{file}"))
+                }
+                19..=32 => [in_folder(OLD_CRICTL_BUCKET), on_github].concat(),
+                33.. => on_github,
             };
-            Some(Origin { mirrors: published(address), checksum })
+            Some(Origin { mirrors, checksum })
         })?;
         Some(Artifact { optional: true, ..origin.artifact("crictl", "CRICTL_TAR", vec![self.program(pick)]) })
     }
@@ -126,16 +131,12 @@ impl Needs<'_> {
         }
         let hash = NODE_PROBLEM_DETECTOR_TAR_HASH;
         let origin = self.origin(NODE_PROBLEM_DETECTOR_TAR_URL, hash, || {
-            let (version, checksum) =
-                self.version(NODE_PROBLEM_DETECTOR_VERSION, hash, |pins| &pins.problem_detector)?;
-            let (file, folder) = if self.release? <= 18 {
-                (
-                    format!("node-problem-detector-{version}.tar.gz"),
-                    format!("{OLD_RELEASE_BUCKET}/node-problem-detector"),
-                )
-            } else {
-                let file = format!("node-problem-detector-{version}-linux_{}.tar.gz", self.machine.arch);
-                (file, format!("{}/{version}", github("kubernetes/node-problem-detector")))
+            let (version, checksum) = self.version(NODE_PROBLEM_DETECTOR_VERSION, hash, "node-problem-detector")?;
+            let platform = if self.release? <= 21 { String::new() } else { format!("-linux_{}", self.machine.arch) };
+            let file = format!("node-problem-detector-{version}{platform}.tar.gz");
+            let folder = match self.release? {
+                ..=29 => format!("{OLD_RELEASE_BUCKET}/node-problem-detector"),
+                30.. => format!("{}/{version}", github("kubernetes/node-problem-detector")),
             };
             let given = self.beneath(NODE_PROBLEM_DETECTOR_RELEASE_PATH, &format!("node-problem-detector/{file}"));
             Some(Origin { mirrors: given.unwrap_or_else(|| published(format!("{folder}/{file}"))), checksum })
@@ -151,7 +152,7 @@ impl Needs<'_> {
         }
         let origin = self.origin(MOUNTER_TAR_URL, MOUNTER_TAR_HASH, || {
             let used = self.settings[KUBELET_ARGS].iter().any(|word| word.starts_with("--experimental-mounter-path"));
-            let checksum = pins::for_release(self.release.filter(|_| used)?).mounter.parse().ok();
+            let checksum = Pin::of("mounter", self.release.filter(|_| used)?, "amd64").checksum;
             let folders = ["https://dl.k8s.io", OLD_RELEASE_BUCKET];
             let mirrors = folders.iter().flat_map(|folder| published(format!("{folder}/gci-mounter/mounter.tar")));
             Some(Origin { mirrors: mirrors.collect(), checksum })
@@ -161,25 +162,11 @@ impl Needs<'_> {
         Some(Artifact { optional: true, shared: true, preload_name: "mounter".into(), ..artifact })
     }
 
-    pub(super) fn credential_provider(&self) -> Option<Artifact> {
-        if !self.runs_pods() || !self.settings[ENABLE_AUTH_PROVIDER_GCP] {
-            return None;
-        }
-        let arch = self.machine.arch;
-        let hash =
-            if arch == "arm64" { AUTH_PROVIDER_GCP_HASH_LINUX_ARM64 } else { AUTH_PROVIDER_GCP_HASH_LINUX_AMD64 };
-        let origin = self.origin(AUTH_PROVIDER_GCP_URL, hash, || {
-            let path = format!("{}/linux_{arch}/{CREDENTIAL_PROVIDER}", self.settings[AUTH_PROVIDER_GCP_VERSION]);
-            let checksum = self.settings[hash].clone().or_else(|| pins::CREDENTIAL_PROVIDER.checksum(arch));
-            Some(Origin { mirrors: self.beneath(AUTH_PROVIDER_GCP_STORAGE_PATH, &path)?, checksum })
-        })?;
-        let keep = vec![Keep::new(Kind::Program, Pick::Download(CREDENTIAL_PROVIDER), self.provider_folder())];
-        Some(origin.artifact(CREDENTIAL_PROVIDER, "AUTH_PROVIDER_GCP", keep))
-    }
-
     pub(super) fn exec_auth_plugin(&self) -> Option<Artifact> {
         const NAME: &str = "gke-exec-auth-plugin";
-        let origin = self.origin(EXEC_AUTH_PLUGIN_URL, EXEC_AUTH_PLUGIN_SHA1, || None)?;
+        let hash =
+            if self.settings.is_set(EXEC_AUTH_PLUGIN_HASH) { EXEC_AUTH_PLUGIN_HASH } else { EXEC_AUTH_PLUGIN_SHA1 };
+        let origin = self.origin(EXEC_AUTH_PLUGIN_URL, hash, || None)?;
         Some(origin.artifact(NAME, "EXEC_AUTH_PLUGIN", vec![self.program(Pick::Download(NAME))]))
     }
 
@@ -217,6 +204,6 @@ impl Needs<'_> {
     }
 }
 
-fn published(address: String) -> Vec<Url> {
+pub(super) fn published(address: String) -> Vec<Url> {
     vec![address.parse().expect("any path makes a valid address")]
 }

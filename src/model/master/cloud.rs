@@ -23,6 +23,8 @@ pub struct Cloud {
     /// The choice is that of an early cloud-provider-gcp script, which leaves disks to the built-in provider.
     pub built_in_disks: bool,
     pub config: Option<&'static str>,
+    /// cloud-provider-gcp's 1.24 and 1.25 run their controller manager beside the built-in provider.
+    has_both: bool,
     needs_gate: bool,
 }
 
@@ -52,8 +54,10 @@ impl Cloud {
         };
         let by_script = !settings.is_set(CLOUD_PROVIDER_FLAG) && provider == CloudProvider::External;
         let gate_is_set = || settings[FEATURE_GATES].iter().any(|gate| gate.split('=').next() == Some(GATE));
+        let may_have_both = provider == CloudProvider::Gce && (24..26).contains(&cx.release.version.minor);
         Ok(Self {
             provider,
+            has_both: may_have_both && obstacle(cx, CONTROLLER_TEMPLATE)?.is_none(),
             built_in_disks: by_script && cx.release.before(24),
             config,
             needs_gate: gone_in.is_some() && cx.release.since(29) && !gate_is_set(),
@@ -62,7 +66,7 @@ impl Cloud {
 
     /// A `cloud-config` attribute describes another cloud, whose controller manager is the operator's to run.
     pub fn wants_gce_controller(&self) -> bool {
-        self.provider == CloudProvider::External && self.config != Some(GIVEN_CONF)
+        (self.provider == CloudProvider::External || self.has_both) && self.config != Some(GIVEN_CONF)
     }
 
     pub fn flags(&self, flags: Flags) -> Flags {

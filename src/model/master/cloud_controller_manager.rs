@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::cloud::{CONTROLLER_TEMPLATE, Cloud};
 use super::control_plane::{log_owner, obstacle, pod_with_login, run_as, template};
 use super::controller_manager::{cloud_network_flags, cluster_flags, log_level, login_flags, mounts, tuning_flags};
-use crate::model::{Account, Context, Workload};
+use crate::model::{Account, Context, Mount, Workload};
 use crate::plan::Resource;
 use crate::settings::keys::*;
 
@@ -25,7 +25,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         return Ok(Vec::new());
     }
     let args = log_level(cx, if release.since(19) { 4 } else { 2 }).words(&settings[CONTROLLER_MANAGER_TEST_ARGS]);
-    let args = cloud_network_flags(cx, cluster_flags(cx, login_flags(args, NAME, release.since(24))))
+    let args = cloud_network_flags(cx, cluster_flags(cx, login_flags(args, NAME, release.since(25))))
         .set("cloud-provider", CloudProvider::Gce)
         .set_if_some("cloud-config", cloud.config)
         .when(release.since(19) && release.before(24), |args| args.set("port", 10253))
@@ -40,7 +40,9 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
 
     let user = run_as(cx, CLOUD_CONTROLLER_MANAGER_RUNASUSER, CLOUD_CONTROLLER_MANAGER_RUNASGROUP);
     let default_cpu = if release.since(21) { "50m" } else { "200m" };
-    let pod = template(cx, CONTROLLER_TEMPLATE, user.as_ref(), mounts(cx, &cloud))?.with_markers(|markers| {
+    // In kubernetes/kubernetes the pod also holds the webhook that labels volumes, which reads gce.conf.
+    let mounts = mounts(cx, &cloud).into_iter().map(|mount| Mount { for_sidecars_too: true, ..mount }).collect();
+    let pod = template(cx, CONTROLLER_TEMPLATE, user.as_ref(), mounts)?.with_markers(|markers| {
         markers
             .text("cpurequest", settings[CLOUD_CONTROLLER_MANAGER_CPU_REQUEST].as_deref().unwrap_or(default_cpu))
             .text("cloud-controller-manager_docker_tag", release.image_tag(NAME).replace('+', "-"))

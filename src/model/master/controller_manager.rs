@@ -19,7 +19,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let args = log_level(cx, if release.since(31) { 4 } else { 2 })
         .when(release.since(19), |args| args.words(&settings[KUBE_CONTROLLER_MANAGER_TEST_ARGS]))
         .words(&settings[CONTROLLER_MANAGER_TEST_ARGS]);
-    let args = cluster_flags(cx, login_flags(args, NAME, release.since(20)));
+    let args = cluster_flags(cx, login_flags(args, NAME, release.since(21)));
     let args = tuning_flags(cx, feature_flags(cx, cloud.flags(args)))
         .when(cloud.built_in_disks && release.since(19), |args| args.set("external-cloud-volume-plugin", "gce"))
         .when(release.before(32), |args| cloud_network_flags(cx, args))
@@ -90,7 +90,7 @@ pub(super) fn cloud_network_flags(cx: &Context, args: Flags) -> Flags {
 
 pub(super) fn tuning_flags(cx: &Context, args: Flags) -> Flags {
     let (settings, release) = (cx.settings, cx.release);
-    let duration = if release.since(21) { "cluster-signing-duration" } else { "experimental-cluster-signing-duration" };
+    let duration = if release.since(19) { "cluster-signing-duration" } else { "experimental-cluster-signing-duration" };
     let reads_heapster =
         release.before(22) && (!settings[ENABLE_METRICS_SERVER] || settings[HPA_USE_REST_CLIENTS] == Some(false));
     args.set_if_some("terminated-pod-gc-threshold", settings[TERMINATED_POD_GC_THRESHOLD].as_ref())

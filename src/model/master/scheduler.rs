@@ -35,7 +35,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
             args = args.switch("use-legacy-policy-config").set("policy-config-file", POLICY);
         }
     }
-    let args = args.when(release.since(19), |args| {
+    let args = args.when(release.since(21), |args| {
         args.set("authentication-kubeconfig", &kubeconfig).set("authorization-kubeconfig", &kubeconfig)
     });
 

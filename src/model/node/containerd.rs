@@ -100,7 +100,8 @@ fn pause_image(cx: &Context) -> &'static str {
         ..=24 => "k8s.gcr.io/pause:3.7",
         25 => "registry.k8s.io/pause:3.8",
         26..=30 => "registry.k8s.io/pause:3.9",
-        31.. => "registry.k8s.io/pause:3.10",
+        31..=35 => "registry.k8s.io/pause:3.10",
+        36.. => "registry.k8s.io/pause:3.10.2",
     }
 }
 

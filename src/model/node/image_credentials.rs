@@ -11,6 +11,7 @@ use crate::plan::{File, Resource};
 use crate::settings::keys::*;
 
 const FILE: &str = "cri-auth-config.yaml";
+const OLD_FILE: &str = "cri_auth_config.yaml";
 const REGISTRIES: [&str; 4] = ["container.cloud.google.com", "gcr.io", "*.gcr.io", "*.pkg.dev"];
 
 pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
@@ -20,21 +21,22 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
         files.extend([cx.home(FILE), format!("{}/{FILE}", paths::AUTH)].map(|path| (path, bundled.clone())));
     }
     if release.before(26) && settings[ENABLE_CREDENTIAL_SIDECAR] {
-        files.insert(format!("{}/cri_auth_config.yaml", paths::AUTH), config(cx, &["--v=3"])?);
+        files.insert(format!("{}/{OLD_FILE}", paths::AUTH), config(cx)?);
     }
     if settings[ENABLE_AUTH_PROVIDER_GCP] {
-        let usual = || cx.home(if release.since(27) { FILE } else { "cri_auth_config.yaml" });
+        let usual = || cx.home(if release.before(27) || settings.has_old_credential_file() { OLD_FILE } else { FILE });
         let path = settings[AUTH_PROVIDER_GCP_LINUX_CONF_FILE].as_deref().map_or_else(usual, str::to_owned);
-        files.insert(path, config(cx, &["get-credentials", "--v=3"])?);
+        files.insert(path, config(cx)?);
     }
     Ok(files.into_iter().map(|(path, text)| File::public(path, text).into()).collect())
 }
 
-fn config(cx: &Context, args: &[&str]) -> Result<String> {
+fn config(cx: &Context) -> Result<String> {
+    let args: &[&str] = if cx.release.since(22) { &["get-credentials", "--v=3"] } else { &["--v=3"] };
     let (file_version, plugin_version) = match cx.release.version.minor {
         ..=25 => ("v1alpha1", "v1alpha1"),
-        26 => ("v1beta1", "v1alpha1"),
-        27.. => ("v1", "v1"),
+        _ if cx.settings.has_first_credential_provider() => ("v1beta1", "v1alpha1"),
+        _ => ("v1", "v1"),
     };
     yaml::write(&json!({
         "apiVersion": format!("kubelet.config.k8s.io/{file_version}"),
@@ -57,14 +59,19 @@ mod tests {
     #[test]
     fn the_place_and_the_version_follow_the_release() {
         let enabled = "ENABLE_AUTH_PROVIDER_GCP: true";
+        let old = "/home/kubernetes/cri_auth_config.yaml";
+        let names_old = format!("{enabled}\nKUBELET_ARGS: --image-credential-provider-config={old}\n");
         for (version, env, path, wanted) in [
             ("1.22", "ENABLE_CREDENTIAL_SIDECAR: true", "/etc/srv/kubernetes/cri_auth_config.yaml", "v1alpha1"),
-            ("1.26", enabled, "/home/kubernetes/cri_auth_config.yaml", "v1beta1"),
+            ("1.26", &names_old, old, "v1beta1"),
+            ("1.26", &format!("{names_old}ENABLE_PDCSI_DRIVER: ''"), old, "v1"),
+            ("1.29", &format!("{names_old}ENABLE_PDCSI_DRIVER: true"), old, "v1"),
             ("1.34", enabled, "/home/kubernetes/cri-auth-config.yaml", "v1"),
             ("1.34", &format!("{enabled}\nAUTH_PROVIDER_GCP_LINUX_CONF_FILE: /etc/a.yaml"), "/etc/a.yaml", "v1"),
         ] {
             let text = text_at(&Fixture::new(version, env).run(resources).unwrap(), path).unwrap();
             assert!(text.contains(&format!("kubelet.config.k8s.io/{wanted}\n")), "{version}: {text}");
+            assert!(text.contains("get-credentials"), "{version}: {text}");
         }
         assert!(Fixture::new("1.34", "").run(resources).unwrap().is_empty());
     }

@@ -24,7 +24,7 @@ const ROTATION: [&str; 8] = [
 ];
 
 pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
-    let (settings, always_rotates) = (cx.settings, cx.release.before(21));
+    let (settings, always_rotates) = (cx.settings, cx.release.before(20));
     let mut resources = Vec::from(timer().map(Resource::from));
     if always_rotates || settings[ENABLE_LOGROTATE_FILES] {
         resources.push(rule(
@@ -111,6 +111,7 @@ mod tests {
             ("1.34", "ENABLE_LOGROTATE_FILES: false", logs, None),
             ("1.34", "", pod_logs, None),
             ("1.34", "ENABLE_POD_LOG: true", pod_logs, Some("maxsize 5M")),
+            ("1.20", "", pod_logs, None),
             ("1.18", "ENABLE_POD_LOG: false", pod_logs, Some("maxsize 5M")),
             ("1.34", "", JOURNALD_CONFIG, Some("SystemMaxUse=1G")),
             ("1.34", "SET_JOURNALD_CONFIGURATION: false", JOURNALD_CONFIG, None),

@@ -42,7 +42,7 @@ keys! { "Cluster":
     /// Sets `KUBE_CACHE_MUTATION_DETECTOR` for the control plane and kube-proxy.
     ENABLE_CACHE_MUTATION_DETECTOR: Option<bool>;
     /// Sets `KUBE_WATCHLIST_INCONSISTENCY_DETECTOR` for the control plane and kube-proxy.
-    ENABLE_KUBE_WATCHLIST_INCONSISTENCY_DETECTOR: Option<bool>, releases("1.27 and later");
+    ENABLE_KUBE_WATCHLIST_INCONSISTENCY_DETECTOR: Option<bool>, releases("1.29 and later");
     /// The folder of FlexVolume plugins.
     VOLUME_PLUGIN_DIR: Option<AbsolutePath>;
     /// The name of this machine's etcd member. By default the short host name.

@@ -50,9 +50,9 @@ keys! { "Controllers":
     /// Its argument that chooses the group to grow.
     AUTOSCALER_EXPANDER_CONFIG: Words = "--expander=price";
     /// Its user id.
-    CLUSTER_AUTOSCALER_RUNASUSER: Option<u32>, releases("1.27 and later");
+    CLUSTER_AUTOSCALER_RUNASUSER: Option<u32>, releases("1.29 and later");
     /// Its group id. The two count only together.
-    CLUSTER_AUTOSCALER_RUNASGROUP: Option<u32>, releases("1.27 and later");
+    CLUSTER_AUTOSCALER_RUNASGROUP: Option<u32>, releases("1.29 and later");
     /// `glbc` runs the controller for Ingress load balancers.
     ENABLE_L7_LOADBALANCING: Text;
     /// Its pod, in place of the release's.

@@ -122,6 +122,8 @@ keys! { "Install":
     /// A program with which the kubelet logs in to the API server.
     EXEC_AUTH_PLUGIN_URL: Mirrors;
     /// Its hash.
+    EXEC_AUTH_PLUGIN_HASH: Option<Checksum>;
+    /// The older name of `EXEC_AUTH_PLUGIN_HASH`.
     EXEC_AUTH_PLUGIN_SHA1: Option<Checksum>;
     EXEC_AUTH_PLUGIN_LICENSE_URL: Text, unused("it has no hash, and nothing unverified is installed");
 

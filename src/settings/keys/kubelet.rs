@@ -1,3 +1,4 @@
+use super::{AUTH_PROVIDER_GCP_STORAGE_PATH, ENABLE_PDCSI_DRIVER};
 use crate::settings::Settings;
 use crate::settings::value::*;
 
@@ -5,6 +6,20 @@ impl Settings {
     /// Whether the node problem detector runs as a service on each node.
     pub fn has_standalone_problem_detector(&self) -> bool {
         &*self[ENABLE_NODE_PROBLEM_DETECTOR] == "standalone"
+    }
+
+    /// Whether the kubelet looks for the credential provider's configuration under the name that 1.26 gave it.
+    /// cloud-provider-gcp kept that name up to 1.29.
+    pub fn has_old_credential_file(&self) -> bool {
+        self[KUBELET_ARGS].iter().any(|word| word.ends_with("/kubernetes/cri_auth_config.yaml"))
+    }
+
+    /// Whether kube-env is that of 1.26 in kubernetes/kubernetes, whose credential provider speaks only the alpha
+    /// protocol. Only cloud-provider-gcp's kube-up writes `ENABLE_PDCSI_DRIVER`, and it always does.
+    pub fn has_first_credential_provider(&self) -> bool {
+        self.has_old_credential_file()
+            && !self.is_set(AUTH_PROVIDER_GCP_STORAGE_PATH)
+            && !self.entries().contains_key(ENABLE_PDCSI_DRIVER.name)
     }
 }
 
@@ -21,7 +36,8 @@ keys! { "Kubelet and node problem detector":
     FETCH_BOOTSTRAP_KUBECONFIG: bool;
     /// Installs the plugin with which the kubelet logs in to Google's registries.
     ENABLE_AUTH_PROVIDER_GCP: bool;
-    /// Where that plugin's configuration goes. By default `cri-auth-config.yaml` in `KUBE_HOME`.
+    /// Where that plugin's configuration goes. By default `cri-auth-config.yaml` in `KUBE_HOME`, or
+    /// `cri_auth_config.yaml` up to 1.26 and where `KUBELET_ARGS` names that.
     AUTH_PROVIDER_GCP_LINUX_CONF_FILE: Option<AbsolutePath>;
     /// The older switch for that plugin's configuration.
     ENABLE_CREDENTIAL_SIDECAR: bool, releases("1.19 to 1.25");

@@ -24,13 +24,13 @@ impl LogSize {
 
 keys! { "Logs":
     /// Rotates `/var/log/*.log`.
-    ENABLE_LOGROTATE_FILES: bool = "true", releases("1.21 and later");
+    ENABLE_LOGROTATE_FILES: bool = "true", releases("1.20 and later");
     /// The size at which one of those is rotated before its day is over.
     LOGROTATE_MAX_SIZE: LogSize = "100M";
     /// How many rotated copies of it are kept.
     LOGROTATE_FILES_MAX_COUNT: u32 = "5";
     /// Rotates `/var/log/pods/*/*.log`. Earlier releases always do.
-    ENABLE_POD_LOG: bool, releases("1.21 and later");
+    ENABLE_POD_LOG: bool, releases("1.20 and later");
     /// The size at which one of those is rotated before its day is over.
     POD_LOG_MAX_SIZE: LogSize = "5M";
     /// How many rotated copies of it are kept.

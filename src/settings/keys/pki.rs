@@ -6,12 +6,6 @@ choice! {
 }
 
 impl Settings {
-    /// Whether this machine holds the certificate with which konnectivity agents log in.
-    pub fn konnectivity_agent_has_certificate(&self) -> bool {
-        self[KONNECTIVITY_SERVICE_PROXY_PROTOCOL_MODE] == KonnectivityMode::HttpConnect
-            || self[ENABLE_EGRESS_VIA_KONNECTIVITY_SERVICE]
-    }
-
     pub(crate) fn needs_master_pair(&self) -> bool {
         let own_server_pair = self.is_set(APISERVER_SERVER_CERT) && self.is_set(APISERVER_SERVER_KEY);
         let own_account_pair = self.is_set(SERVICEACCOUNT_CERT) && self.is_set(SERVICEACCOUNT_KEY);
@@ -79,17 +73,17 @@ keys! { "Certificates and keys":
     /// Its key.
     KONNECTIVITY_SERVER_CLIENT_KEY: Option<Pem>, required(|s| s.is_master() && s.is_set(KONNECTIVITY_SERVER_CA_CERT));
     /// The authority between the konnectivity server and its agents.
-    KONNECTIVITY_AGENT_CA_CERT: Option<Pem>, required(Settings::konnectivity_agent_has_certificate);
+    KONNECTIVITY_AGENT_CA_CERT: Option<Pem>;
     /// Its key.
     KONNECTIVITY_AGENT_CA_KEY: Option<Pem>;
     /// The konnectivity server's certificate towards its agents.
     KONNECTIVITY_AGENT_CERT: Option<Pem>, required(|s| s.is_master() && s.is_set(KONNECTIVITY_AGENT_CA_CERT));
     /// Its key.
     KONNECTIVITY_AGENT_KEY: Option<Pem>, required(|s| s.is_master() && s.is_set(KONNECTIVITY_AGENT_CA_CERT));
-    /// The agents' certificate.
-    KONNECTIVITY_AGENT_CLIENT_CERT: Option<Pem>, required(Settings::konnectivity_agent_has_certificate);
+    /// The agents' certificate. From 1.23, `http-connect` needs it on every machine, with its key and authority.
+    KONNECTIVITY_AGENT_CLIENT_CERT: Option<Pem>;
     /// Its key.
-    KONNECTIVITY_AGENT_CLIENT_KEY: Option<Pem>, required(Settings::konnectivity_agent_has_certificate);
+    KONNECTIVITY_AGENT_CLIENT_KEY: Option<Pem>;
     /// The authority of the webhook that labels persistent volumes.
     CLOUD_PVL_ADMISSION_CA_CERT: Option<Pem>;
     /// That webhook's certificate.

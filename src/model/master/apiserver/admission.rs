@@ -24,11 +24,11 @@ pub fn add(cx: &Context, server: &mut Server) -> Result<()> {
     if plugins.is_empty() {
         return Ok(());
     }
-    let mut configured = Vec::from_iter(cx.release.since(21).then(critical_pods_need_quota));
+    let mut configured = Vec::from_iter(cx.release.since(19).then(critical_pods_need_quota));
     if plugins.contains(&"ImagePolicyWebhook") {
         configured.push(image_policy(cx, server)?);
     }
-    if has_webhook_login && (cx.release.since(21) || plugins.contains(&"ValidatingAdmissionWebhook")) {
+    if has_webhook_login && (cx.release.since(19) || plugins.contains(&"ValidatingAdmissionWebhook")) {
         configured.push(json!({
             "name": "ValidatingAdmissionWebhook",
             "configuration": {

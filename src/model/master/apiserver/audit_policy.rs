@@ -31,7 +31,7 @@ const BUILT_IN_GROUPS: &[&str] = &[
 ];
 
 pub fn default(release: &Release) -> Value {
-    let groups = BUILT_IN_GROUPS.iter().filter(|&&group| release.before(19) || group != "settings.k8s.io");
+    let groups = BUILT_IN_GROUPS.iter().filter(|&&group| release.before(20) || group != "settings.k8s.io");
     let built_in: Vec<_> = groups.map(|group| json!({"group": group})).collect();
     let ignored = routine_traffic().into_iter().map(|requests| rule("None", requests));
     let recorded = (bulky_writes().into_iter().map(|requests| ("Request", requests)))
@@ -94,6 +94,7 @@ fn bulky_writes() -> [Value; 3] {
 }
 
 fn holds_secrets(release: &Release) -> Value {
+    // The scripts have this from 1.22, and until then log the tokens themselves.
     let token_requests = release.since(19).then_some("serviceaccounts/token");
     let in_core: Vec<_> = ["secrets", "configmaps"].into_iter().chain(token_requests).collect();
     json!({"resources": [

@@ -31,7 +31,7 @@ pub fn add(cx: &Context, server: &mut Server) -> Result<()> {
     };
     let direct = |name| json!({"name": name, "connection": {"proxyProtocol": "Direct"}});
     let config = json!({
-        "apiVersion": if cx.release.since(20) { "apiserver.k8s.io/v1beta1" } else { "apiserver.k8s.io/v1alpha1" },
+        "apiVersion": if cx.release.since(19) { "apiserver.k8s.io/v1beta1" } else { "apiserver.k8s.io/v1alpha1" },
         "kind": "EgressSelectorConfiguration",
         "egressSelections": [
             {"name": "cluster", "connection": {"proxyProtocol": protocol, "transport": transport}},

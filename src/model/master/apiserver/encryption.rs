@@ -17,7 +17,8 @@ pub fn add(cx: &Context, server: &mut Server) -> Result<()> {
 
     let unless_given = |default: Mount, volume, mount| {
         let given = |key: Key<Option<EncodedObject>>| settings[key].clone().map(|object| object.0);
-        Mount { volume: given(volume).unwrap_or(default.volume), mount: given(mount).unwrap_or(default.mount) }
+        let (volume, mount) = (given(volume).unwrap_or(default.volume), given(mount).unwrap_or(default.mount));
+        Mount { volume, mount, ..default }
     };
     let file = Mount::new("encryptionconfig", path).of_type("File");
     server.mounts.push(unless_given(file, ENCRYPTION_PROVIDER_CONFIG_VOL, ENCRYPTION_PROVIDER_CONFIG_VOL_MNT));

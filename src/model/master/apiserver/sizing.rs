@@ -27,8 +27,8 @@ pub fn add(cx: &Context, server: &mut Server) -> Result<()> {
     for (name, value) in
         [("max-requests-inflight", reads), ("max-mutating-requests-inflight", writes), ("target-ram-mb", memory)]
     {
-        // From 1.21, the scripts let `APISERVER_TEST_ARGS` win.
-        let yields = release.since(21) && server.args.has(name);
+        // From 1.19, the scripts let `APISERVER_TEST_ARGS` win.
+        let yields = release.since(19) && server.args.has(name);
         server.flags(|flags| flags.set_if_some(name, value.filter(|_| !yields)));
     }
     Ok(())

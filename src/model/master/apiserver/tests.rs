@@ -59,6 +59,7 @@ fn features_add_their_flags() {
             ("1.34", &etcd_client_tls(), "--etcd-servers=https://127.0.0.1:2379"),
             ("1.34", "NUM_NODES: 500", "!--max-"),
             ("1.34", "NUM_NODES: 501", "--max-requests-inflight=1500 --max-mutating-requests-inflight=500"),
+            ("1.19", own_limit, "!--max-requests-inflight="),
             ("1.34", own_limit, "!--max-requests-inflight= --max-mutating-requests-inflight=1000"),
             ("1.34", audit, "--audit-log-maxage=0 !--audit-webhook"),
             (

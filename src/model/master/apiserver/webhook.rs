@@ -37,7 +37,7 @@ pub fn config(cx: &Context, server: &mut Server, path: &str, purpose: &str, clus
 pub fn add(cx: &Context, server: &mut Server, purpose: &str, url: &str, [volume, path]: [&str; 2]) -> Result<()> {
     config(cx, server, path, purpose, json!({"server": url}))?;
     let mount = Mount::new(volume, path);
-    server.mounts.push(if cx.release.since(21) {
+    server.mounts.push(if cx.release.since(19) {
         mount.of_type("File")
     } else {
         mount.of_type("FileOrCreate").writable()

@@ -99,6 +99,31 @@ fn another_clouds_file_is_passed_on_as_a_secret_and_keeps_gces_controller_off() 
 }
 
 #[test]
+fn gces_controller_runs_beside_the_built_in_provider_only_where_its_script_does_that() {
+    for (fixture, runs) in
+        [(bundled(master("1.24", "")), true), (master("1.24", ""), false), (bundled(master("1.26", "")), false)]
+    {
+        assert_eq!(!fixture.run(cloud_controller_manager::resources).unwrap().is_empty(), runs);
+        assert_args(specs(&fixture.run(controller_manager::resources).unwrap())[0], "--cloud-provider=gce", "built in");
+    }
+}
+
+#[test]
+fn the_sidecar_of_gces_controller_sees_gce_conf() {
+    let made = bundled(master("1.34", "PROJECT_ID: p")).run(cloud_controller_manager::resources).unwrap();
+    assert_eq!(specs(&made)[0]["containers"][1]["volumeMounts"][0]["mountPath"], "/etc/gce.conf");
+}
+
+#[test]
+fn konnectivitys_agents_need_a_certificate_only_for_http_connect_from_1_23() {
+    let connect = "KONNECTIVITY_SERVICE_PROXY_PROTOCOL_MODE: http-connect";
+    for (version, env) in [("1.19", "ENABLE_EGRESS_VIA_KONNECTIVITY_SERVICE: true"), ("1.22", connect), ("1.23", "")] {
+        assert!(master(version, env).run(pki::resources).is_ok(), "{version}");
+    }
+    assert!(refusal(&master("1.23", connect), pki::resources).contains("KONNECTIVITY_AGENT_CLIENT_KEY"));
+}
+
+#[test]
 fn gce_conf_holds_the_options_that_are_set() {
     for (env, options) in [
         ("GCE_API_ENDPOINT: e\nTOKEN_URL: u\nNODE_TAGS: t", None),
@@ -119,6 +144,7 @@ fn controllers_get_the_flags_of_their_release() {
         |fixture| fixture,
         &[
             ("1.18", "CLUSTER_SIGNING_DURATION: 1h", "--experimental-cluster-signing-duration=1h --v=2"),
+            ("1.20", "CLUSTER_SIGNING_DURATION: 1h", "--cluster-signing-duration=1h !--authentication"),
             ("1.31", "CLUSTER_SIGNING_DURATION: 1h", "--cluster-signing-duration=1h --v=4 !--volume-host"),
             ("1.21", "", "--horizontal-pod-autoscaler-use-rest-clients=false !--cluster-signing"),
             (
@@ -147,6 +173,7 @@ fn controllers_get_the_flags_of_their_release() {
         |fixture| fixture,
         &[
             ("1.21", old_keys, "--algorithm-provider=p --use-legacy-policy-config"),
+            ("1.20", "", "!--authentication"),
             ("1.23", old_keys, "!--algorithm-provider !--policy-config-file"),
             (
                 "1.34",
