@@ -2,6 +2,7 @@
 
 pub mod checksum;
 pub mod credentials;
+pub mod flags;
 pub mod kubeconfig;
 pub mod mountinfo;
 pub mod strategic_merge;

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::format::flags::flags;
+
 #[derive(Clone, Debug, Default)]
 pub struct Flags(Vec<String>);
 
@@ -36,18 +38,13 @@ impl Flags {
         if condition { add(self) } else { self }
     }
 
-    /// Each value of a flag that takes one, whether written `--name=value` or `--name value`.
+    /// Each value of a flag that takes one.
     pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().enumerate().filter_map(move |(index, word)| {
-            match word.strip_prefix("--")?.strip_prefix(name)? {
-                "" => self.0.get(index + 1).map(String::as_str),
-                rest => rest.strip_prefix('='),
-            }
-        })
+        flags(self).filter(move |(found, _)| found == name).map(|(_, value)| value)
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|word| word.strip_prefix("--").and_then(|flag| flag.split('=').next()) == Some(name))
+        self.values(name).next().is_some()
     }
 }
 

@@ -1,9 +1,10 @@
-//! Facts about the machine. `run::facts` observes them; components only read them.
+//! Facts about the machine. `run::pass::facts` observes them; components only read them.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use crate::plan::Owner;
+use crate::settings::Version;
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -31,6 +32,8 @@ pub struct Machine {
     pub occupied_links: Vec<&'static str>,
     /// The units that the boot script's cloud-config wrote.
     pub script_units: Vec<&'static str>,
+    /// That of the image's own kubelet. It is looked for only on a test cluster.
+    pub image_kubelet: Option<Version>,
     pub programs: super::service::Programs,
     pub users: BTreeMap<String, Owner>,
     pub groups: BTreeMap<String, u32>,
@@ -54,6 +57,7 @@ impl Default for Machine {
             resolv_conf: None,
             occupied_links: Vec::new(),
             script_units: Vec::new(),
+            image_kubelet: None,
             programs: Default::default(),
             users: [("root".to_owned(), Owner::ROOT)].into(),
             groups: [("root".to_owned(), 0)].into(),

@@ -26,7 +26,7 @@ impl Release {
     }
 
     pub fn image_tag(&self, image: &str) -> String {
-        self.image_tags.get(image).cloned().unwrap_or_else(|| self.version.to_string().replace('+', "_"))
+        self.image_tags.get(image).cloned().unwrap_or_else(|| self.version.as_tag())
     }
 
     /// A file of the bundle, if there is a bundle and it has that file.

@@ -27,6 +27,13 @@ impl Value for Version {
     }
 }
 
+impl Version {
+    /// As an image's tag spells it.
+    pub fn as_tag(&self) -> String {
+        self.text.replace('+', "_")
+    }
+}
+
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.text)

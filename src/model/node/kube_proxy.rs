@@ -90,6 +90,8 @@ fn workload(cx: &Context) -> Workload {
     let markers = DETECTORS.iter().fold(markers, |markers, detector| {
         markers.blank([&*format!("{detector}_env_name"), &*format!("{detector}_env_value")])
     });
+    // `/healthz` also fails while the machine has no Node, or one that is being deleted.
+    let health_path = if cx.release.since(29) { "livez" } else { "healthz" };
     let moved_health = ["config", "healthz-bind-address", "healthz-port"].iter().any(|flag| args.has(flag));
     Workload {
         name: NAME,
@@ -97,7 +99,7 @@ fn workload(cx: &Context) -> Workload {
         env: cx.detector_env(),
         log: Some("/var/log/kube-proxy.log".to_owned()),
         oom_score: args.values("oom-score-adj").last().and_then(|score| score.parse().ok()),
-        health: (!moved_health).then(|| Health { url: "http://127.0.0.1:10256/healthz".to_owned() }),
+        health: (!moved_health).then(|| Health { url: format!("http://127.0.0.1:10256/{health_path}") }),
         pod: PodTemplate {
             name: "kube-proxy.manifest",
             built_in: Some(include_str!("../templates/kube-proxy.yaml")),

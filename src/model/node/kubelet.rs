@@ -8,9 +8,11 @@ use super::runtime::Runtime;
 use crate::format::{kubeconfig, unit, yaml};
 use crate::model::{Context, Flags, paths, units};
 use crate::plan::{File, Folder, Health, MANIFEST_FOLDER, Process, Resource, Unit};
+use crate::settings::Version;
 use crate::settings::keys::*;
 use crate::settings::{Fault, Settings};
 
+pub const IMAGE_KUBELET: &str = "/usr/bin/kubelet";
 pub const UNIT: &str = "kubelet.service";
 pub const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 const BOOTSTRAP_KUBECONFIG: &str = "/var/lib/kubelet/bootstrap-kubeconfig";
@@ -60,7 +62,8 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let oom_score = options.number("oom-score-adj", "oomScoreAdj").unwrap_or(OOM_SCORE);
     let health = options.health();
     let has_watchdog = cx.release.since(32) && !options.turn_off("SystemdWatchdog");
-    let binary = cx.home("bin/kubelet");
+    let image_has_it = cx.machine.image_kubelet.as_ref().map(Version::as_tag) == Some(cx.release.version.as_tag());
+    let binary = if image_has_it { IMAGE_KUBELET.to_owned() } else { cx.home("bin/kubelet") };
     let text = units::daemon("Kubernetes kubelet", |service| {
         service
             .set("EnvironmentFile", ENVIRONMENT)
@@ -186,12 +189,28 @@ mod tests {
             ("1.24", "--healthz-port 9", "healthzPort: 8", false, Some("127.0.0.1:9")),
             ("1.24", "--v=2", "healthzBindAddress: '::1'", false, Some("[::1]:10248")),
             ("1.24", "--healthz-port=0", "", false, None),
+            ("1.24", "--healthz_port=0", "", false, None),
         ] {
             let made = node(version, &format!("KUBELET_ARGS: {args}"), &[("kubelet-config", config)]).unwrap();
             assert_eq!(text_at(&made, UNIT_FILE).unwrap().contains("WatchdogSec"), watchdog, "{version} {args}");
             let monitor = text_at(&made, MONITOR);
             assert_eq!(monitor.is_some(), probe.is_some(), "{version} {args}");
             assert!(monitor.zip(probe).is_none_or(|(unit, probe)| unit.contains(probe)), "{version} {args}");
+        }
+    }
+
+    #[test]
+    fn the_images_kubelet_serves_only_for_its_own_release() {
+        use crate::settings::value::Value;
+        for (version, program) in [("v1.34.1+a", "=/usr/bin/kubelet"), ("v1.34.2", "=/home/kubernetes/bin/kubelet")] {
+            let env = format!(
+                "KUBERNETES_MASTER_NAME: api\nKUBELET_CERT: {}\nKUBELET_KEY: {}",
+                pem("CERTIFICATE"),
+                pem("PRIVATE KEY")
+            );
+            let mut fixture = Fixture::new("v1.34.1_a", &env);
+            fixture.machine.image_kubelet = Version::parse(version).ok();
+            assert!(text_at(&fixture.run(resources).unwrap(), UNIT_FILE).unwrap().contains(program), "{version}");
         }
     }
 

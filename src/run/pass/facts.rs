@@ -10,6 +10,7 @@ use crate::apply::observe::{self, Read};
 use crate::host::{self, Root, split_path};
 use crate::model::Machine;
 use crate::model::master::master_disk;
+use crate::model::node::kubelet::IMAGE_KUBELET;
 use crate::plan::{Found, Owner};
 use crate::settings::Settings;
 use crate::settings::keys::*;
@@ -41,6 +42,9 @@ pub fn machine(root: &Root, settings: &Settings) -> Result<Machine> {
         groups: accounts(&group, |ids| ids.next()),
         ..Machine::default()
     };
+    if live && root.exists(IMAGE_KUBELET) && settings[TEST_CLUSTER] {
+        machine.image_kubelet = super::release::kubelet_version(IMAGE_KUBELET.as_ref());
+    }
     machine.resolv_conf = root.read("/etc/resolv.conf").ok().flatten();
     if settings.is_master() {
         let hosts = text("/etc/hosts")?;

@@ -101,7 +101,7 @@ fn image_tags(folder: &Path) -> std::io::Result<BTreeMap<String, String>> {
     Ok(tags)
 }
 
-fn kubelet_version(kubelet: &Path) -> Option<Version> {
+pub fn kubelet_version(kubelet: &Path) -> Option<Version> {
     let output = host::command(kubelet).arg("--version").output().ok()?;
     Version::parse(String::from_utf8_lossy(&output.stdout).split_whitespace().last()?).ok()
 }

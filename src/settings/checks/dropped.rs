@@ -2,7 +2,8 @@
 
 use Program::*;
 
-use super::{flags, gates, kubelet};
+use super::{gates, kubelet};
+use crate::format::flags::flags;
 use crate::settings::keys::*;
 use crate::settings::value::Words;
 use crate::settings::{Fault, Key, Settings, Version};

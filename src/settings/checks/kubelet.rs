@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::flags;
+use crate::format::flags::flags;
 use crate::format::yaml;
 use crate::settings::keys::KUBELET_ARGS;
 use crate::settings::{Fault, Settings};

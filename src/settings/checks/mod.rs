@@ -31,16 +31,6 @@ impl Settings {
     }
 }
 
-/// Each flag of a command line, and its value. Kubernetes reads `_` in a name as `-`.
-fn flags(words: &[String]) -> impl Iterator<Item = (String, &str)> {
-    words.iter().enumerate().filter_map(|(index, word)| {
-        let flag = word.strip_prefix("--")?;
-        let next = || words.get(index + 1).map(String::as_str).filter(|next| !next.starts_with("--"));
-        let (name, value) = flag.split_once('=').unwrap_or_else(|| (flag, next().unwrap_or_default()));
-        Some((name.replace('_', "-"), value))
-    })
-}
-
 fn error_if(is_fatal: bool, fault: Fault) -> Fault {
     if is_fatal { fault } else { fault.warning() }
 }

@@ -21,7 +21,7 @@ keys! { "Container runtime":
     KUBERNETES_REGISTRY_PULL_THROUGH_HOST: Option<Text>, releases("1.31 and later");
     /// The `Authorization` header for that cache.
     KUBERNETES_REGISTRY_PULL_THROUGH_BASIC_AUTH_TOKEN: Option<Secret>, releases("1.31 and later");
-    /// Turns on Docker's debug log. The kubelet is always the release's own, even where the image has the same version.
+    /// Turns on Docker's debug log, and runs the image's `/usr/bin/kubelet` if that has the release's version.
     TEST_CLUSTER: bool;
     /// Docker's registry mirror.
     DOCKER_REGISTRY_MIRROR_URL: Option<Text>;

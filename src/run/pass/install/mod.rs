@@ -15,6 +15,7 @@ use futures_util::future::join_all;
 
 use crate::host::Root;
 use crate::model::artifacts::{self, Artifact, IMAGE_FOLDER, MANIFESTS, SERVER, SERVICE_BIN};
+use crate::model::node::kubelet::IMAGE_KUBELET;
 use crate::model::{Machine, Runtime};
 use crate::plan::{Action, Change, Effects, Mode};
 use crate::remote::download::{Downloader, shown};
@@ -147,8 +148,7 @@ impl Staged<'_> {
 
     fn require_a_release(&self) -> Result<()> {
         let kubelet = format!("{}/bin/kubelet", self.machine.kube_home);
-        let installed =
-            || [&kubelet, "/usr/bin/kubelet", SERVICE_BIN].iter().any(|path| self.records.root.exists(path));
+        let installed = || [&kubelet, IMAGE_KUBELET, SERVICE_BIN].iter().any(|path| self.records.root.exists(path));
         if self.settings.is_set(SERVER_BINARY_TAR_URL) || !self.machine.live || installed() {
             return Ok(());
         }
