@@ -21,6 +21,7 @@ BOOTS = 10
 PAGE = "moving-from-the-script.md"
 AUTH = "/etc/srv/kubernetes"
 SECRETS = "/api/v1/namespaces/default/secrets"
+API_SERVER_POD = "/api/v1/namespaces/kube-system/pods/kube-apiserver-kubernetes-master"
 SECRET = {"metadata": {"name": "kept"}, "data": {"key": "dmFsdWU="}}
 TEMPLATE = f"{HOME}/kube-manifests/kubernetes/gci-trusty/kube-apiserver.manifest"
 SWITCHED_OFF = "/etc/kubernetes/manifests/glbc.manifest"
@@ -168,7 +169,10 @@ def test_going_back_and_forth(master, dist, before):
     product.apply(master)
     package.follow(master, dist, PAGE, "Go back")
     master.reboot()
-    script.boot(master)
+    script.cloud_config(master)
+    script.wait(master)
+    # The kubelet may start the product's pods first, and the script is content when those answer.
+    wait_for("the script's API server", lambda: "configure-helper/inputs" not in str(Api(master).json(API_SERVER_POD)), 300, 1)
     assert_secret_is_kept(master)
     Api(master).wait_for_leaders()
     assert master.unit(product.unit(master), "ActiveState") == "inactive"
