@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use futures_util::future::select_ok;
 use serde_json::{Value, json};
 
 use super::apiserver::ApiServer;
@@ -13,6 +14,8 @@ const NAME: &str = "configure-helper-restart";
 const REJECTED: &str = "configure-helper/rejected-change";
 const REJECTED_REASON: &str = "configure-helper/rejected-reason";
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+/// A read goes to the next server as well after this long, so that silent ones do not add up their timeouts.
+const HEAD_START: Duration = Duration::from_millis(200);
 /// How long a holder that stops renewing keeps the lease.
 pub const DURATION: Duration = Duration::from_secs(40);
 
@@ -32,7 +35,12 @@ pub struct Lease {
 
 impl Lease {
     pub async fn look(&self) -> Result<Seen> {
-        let lease = self.through_any(async |api| api.get(&format!("{LEASES}/{NAME}")).await).await?.unwrap_or_default();
+        ensure!(!self.servers.is_empty(), "no master is known");
+        let read = async |(api, place): (&ApiServer, u32)| {
+            tokio::time::sleep(HEAD_START * place).await;
+            limited(api.get(&format!("{LEASES}/{NAME}"))).await
+        };
+        let lease = select_ok(self.servers.iter().zip(0..).map(read).map(Box::pin)).await?.0.unwrap_or_default();
         let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         let annotations = &lease["metadata"]["annotations"];
         Ok(Seen {
@@ -67,12 +75,32 @@ impl Lease {
     async fn through_any<T>(&self, call: impl AsyncFn(&ApiServer) -> Result<T, Failure>) -> Result<T> {
         let mut last = anyhow!("no master is known");
         for api in &self.servers {
-            match tokio::time::timeout(CALL_TIMEOUT, call(api)).await {
-                Ok(Ok(answer)) => return Ok(answer),
-                Ok(Err(failure)) => last = failure.into_error(),
-                Err(_) => last = anyhow!("no answer within {CALL_TIMEOUT:?}"),
+            match limited(call(api)).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => last = error,
             }
         }
         Err(last)
+    }
+}
+
+async fn limited<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T> {
+    let answer = tokio::time::timeout(CALL_TIMEOUT, call).await;
+    answer.map_err(|_| anyhow!("no answer within {CALL_TIMEOUT:?}"))?.map_err(Failure::into_error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::remote::stand_in::{Reply, StandIn};
+
+    #[tokio::test]
+    async fn a_read_passes_silent_and_failing_servers_without_waiting_each_out() {
+        let held = Reply::ok(r#"{"metadata": {"resourceVersion": "7"}, "spec": {"holderIdentity": "b"}}"#);
+        let servers =
+            [Reply::Silence, Reply::new(500, "", ""), Reply::Silence, held].map(|reply| StandIn::start([reply]));
+        let lease = Lease { servers: servers.iter().map(ApiServer::stand_in).collect() };
+        let seen = tokio::time::timeout(2 * CALL_TIMEOUT, lease.look()).await.unwrap().unwrap();
+        assert_eq!((seen.version.as_deref(), seen.holder.as_deref()), (Some("7"), Some("b")));
     }
 }
