@@ -124,6 +124,7 @@ def test_mirrors_that_all_refuse_show_on_the_console_and_in_the_published_status
     product.apply(node, expect=1)
     [published] = map(json.loads, node.instance.guest_attributes.values())
     assert (published["state"], published["stage"]) == ("failed", "install")
+    assert published["seconds"] >= 0 and re.search(r"ended in the install stage, in \d+ ms", node.console())
     for shown in (published["error"], node.console()):
         assert "install server" in shown and all(f"{url}: the server answered 403" in shown for url in mirrors)
 

@@ -212,3 +212,16 @@ fn on_a_terminal_progress_is_a_bar() {
     let is_partly_full = |line: &str| line.contains("server") && line.contains("█░") && line.contains("/3.00 KiB");
     assert!(written.split('\r').any(is_partly_full), "{written:?}");
 }
+
+/// A line that is written after a bar counts as part of it, and is wiped when the bars are drawn again.
+#[test]
+fn a_log_line_is_written_above_the_bars() {
+    let ours = Authority::new("ours");
+    let node = slow_node(&ours, Duration::from_secs(2));
+    let plugins = Answer::of(fs::read(node.folder().join("CNI_TAR")).unwrap());
+    node.set("KUBE_VERSION", "v1.33.1");
+    node.set("CNI_TAR_URL", &Server::start(ours.sound(), Answer { pause: Duration::from_millis(30), ..plugins }).url);
+    let written = on_a_terminal(ours.command(&node, &[]));
+    let line = written.split('\r').find(|line| line.contains("downloaded cni-plugins")).unwrap();
+    assert!(!line.contains("KiB"), "{line:?}");
+}

@@ -13,6 +13,8 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+use crate::remote::download::above_bars;
+
 /// The target of events that belong on the console although they are no warning.
 pub const CONSOLE: &str = concat!(env!("CARGO_CRATE_NAME"), "::console");
 
@@ -50,7 +52,7 @@ impl<S: Subscriber> Layer<S> for Lines {
         }
         // A run goes on when nobody listens, so a failed write is ignored.
         let _ = match self {
-            Lines::Terminal => anstream::stderr().write_all(line(level, &message(event)).as_bytes()),
+            Lines::Terminal => above_bars(|| anstream::stderr().write_all(line(level, &message(event)).as_bytes())),
             Lines::Console if level <= Level::WARN || event.metadata().target() == CONSOLE => {
                 write_to_console(&line(level, &message(event)))
             }

@@ -41,6 +41,8 @@ pub fn log(report: &Report, succeeded: bool) {
         };
         let (machine, times) = (machine(report.phase, report.release.as_deref()), stage_times(&report.stages));
         info!(target: CONSOLE, changes, restarts, "{machine} converged: {outcome}, {times}");
+    } else if let Some(stage) = report.stage().filter(|_| !report.files_only) {
+        info!(target: CONSOLE, "the run ended in the {stage} stage, {}", stage_times(&report.stages));
     }
 }
 

@@ -16,7 +16,7 @@ use secrecy::ExposeSecret;
 use super::metadata;
 use super::names::Resolver;
 use super::retry::{Failure, Retry, root_cause};
-pub use progress::Progress;
+pub use progress::{Progress, above_bars};
 pub use transfer::Transfer;
 
 const CLOUD_STORAGE: &str = "https://storage.googleapis.com";

@@ -10,6 +10,11 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 /// Draws on standard error, and only if that is a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+/// Takes the bars off the terminal while `write` runs, or they would be drawn over what it wrote.
+pub fn above_bars<T>(write: impl FnOnce() -> T) -> T {
+    BARS.suspend(write)
+}
+
 pub struct Progress {
     name: &'static str,
     bar: ProgressBar,

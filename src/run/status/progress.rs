@@ -70,9 +70,10 @@ impl Publisher {
         }
         if is_news || published_progress {
             let LastRun { finished, changes, fell_back, error, .. } = &run;
+            let seconds = (report.stages.iter().map(|time| time.milliseconds).sum::<f64>() / 1000.0).round() as u64;
             let summary = json!({
                 "state": run.outcome(), "time": finished, "release": report.release, "changes": changes,
-                "stage": report.stage(), "fell_back": fell_back, "error": error,
+                "stage": report.stage(), "seconds": seconds, "fell_back": fell_back, "error": error,
             });
             options.source.publish(GUEST_ATTRIBUTE, &summary.to_string()).await;
         }
