@@ -16,6 +16,7 @@ from .results import Results, Span
 OURS, SCRIPT, KUBEADM, TRANSFER = "configure-helper", "the script", "kubeadm", "the transfer"
 KUBELET = "kubelet.service"
 TOKENS = "/etc/srv/kubernetes/known_tokens.csv"
+API_SERVER_MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.manifest"
 IMPORTS = "/var/lib/containerd/configure-helper-images.json"
 # The part of the product's time in which only Kubernetes and etcd are at work.
 FLOOR = "the floor"
@@ -102,15 +103,14 @@ def _rerun_script(host: Host, results: Results) -> None:
     # does not know, and would wait for ever for kubectl to get in.
     host.sh(f"iptables -t nat --flush; iptables -t nat --delete-chain; umount --lazy {MASTER_DISK_MOUNT}")
     host.run("mount", "--bind", "/usr/bin/true", f"{HOME}/bin/kubectl")
-    results.add("rerun", SCRIPT, clocks.timed(host, f"{HOME}/bin/configure-helper.sh").seconds - SCRIPTS_LAST_SLEEP)
+    results.add("rerun", SCRIPT, clocks.seconds(host, f"{HOME}/bin/configure-helper.sh") - SCRIPTS_LAST_SLEEP)
 
 
 def _rerun_ours(host: Host, results: Results) -> None:
     files, processes = observe.files(host, "/etc", "/etc/srv/kubernetes"), observe.processes(host)
     for _ in range(RERUNS):
-        usage = clocks.timed(host, "configure-helper")
-        results.add("rerun", OURS, usage.seconds)
-        results.add_memory("rerun", OURS, usage.megabytes)
+        results.add("rerun", OURS, clocks.seconds(host, "configure-helper"))
+    results.add_memory("rerun", OURS, clocks.timed(host, "configure-helper").megabytes)
     assert not (written := observe.changed(files, observe.files(host, "/etc", "/etc/srv/kubernetes"))), written
     assert not (restarted := observe.restarted(host, processes)), restarted
 
@@ -129,7 +129,7 @@ def _change_token(host: Host, who: str, results: Results) -> None:
     results.add("token to file", who, clocks.file_change(host, TOKENS) - start)
     assert old not in host.read(TOKENS)
     if who == OURS:
-        results.add("token to 401", FLOOR, refused - clocks.process_start(host, "kube-apiserver"))
+        results.add("token to 401", FLOOR, refused - clocks.file_change(host, API_SERVER_MANIFEST))
         peak = host.sh(f"awk '/VmHWM/ {{print $2}}' /proc/{host.unit(machines.WATCHER, 'MainPID')}/status")
         results.add_memory("watch", OURS, int(peak) * 1024 / 1e6)
 

@@ -14,9 +14,10 @@ CHECK_SECONDS = 20
 PATIENCE = 400
 STOPWATCH = """
 start=$EPOCHREALTIME
-/usr/bin/time --quiet --format %M --output /run/peak "$@" > /run/output 2>&1
-echo $? $start $EPOCHREALTIME $(< /run/peak)
+"$@" > /run/output 2>&1
+echo $? $start $EPOCHREALTIME
 """
+PEAK = "/run/peak"
 
 
 @dataclass
@@ -25,11 +26,17 @@ class Usage:
     megabytes: float
 
 
-def timed(host: Host, *argv) -> Usage:
+def seconds(host: Host, *argv) -> float:
     """Runs a command that must succeed, from its fork to its exit."""
-    status, start, end, kilobytes = host.run("bash", "-c", STOPWATCH, "bash", *argv).stdout.split()
+    status, start, end = host.run("bash", "-c", STOPWATCH, "bash", *argv).stdout.split()
     assert status == "0", f"{argv} ended with {status}:\n{host.read('/run/output')[-2000:]}"
-    return Usage(float(end) - float(start), int(kilobytes) * 1024 / 1e6)
+    return float(end) - float(start)
+
+
+def timed(host: Host, *argv) -> Usage:
+    """The same with its peak memory. The program that measures that adds a millisecond or two."""
+    taken = seconds(host, "/usr/bin/time", "--quiet", "--format", "%M", "--output", PEAK, *argv)
+    return Usage(taken, int(host.read(PEAK)) * 1024 / 1e6)
 
 
 def unit_time(host: Host, unit: str, event: str) -> float:

@@ -34,7 +34,7 @@ LINES = [
     Line("kubeadm", "pods", "Preloaded host to `/readyz`, pods", KUBEADM, 2, "The kubelet's start to `/readyz`"),
     Line("kubeadm", "services", "Preloaded host to `/readyz`, services", KUBEADM, 2, "etcd's start to `/readyz`"),
     Line("token", "token to file", "Changed token to the file", SCRIPT),
-    Line("token", "token to 401", "Changed token to the old one's 401", SCRIPT, 5, "The new API server's start to its first answer"),
+    Line("token", "token to 401", "Changed token to the old one's 401", SCRIPT, 5, "The new pod's manifest to its first answer"),
 ]
 
 

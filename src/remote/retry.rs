@@ -113,6 +113,8 @@ impl Retry {
             .await;
         outcome.map_err(|failure| match failure {
             Failure::Permanent(error) => error,
+            // There was to be one attempt, whatever `--timeout` says.
+            Failure::Transient(error) if self.timeout.is_zero() => error,
             Failure::Transient(error) => error.context(format!(
                 "gave up waiting for {} after {} (see --timeout)",
                 self.waiting_for,

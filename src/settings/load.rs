@@ -9,7 +9,7 @@ use super::*;
 use crate::format::{self, yaml};
 
 /// Four times what GCE allows for one value.
-const MAX_ATTRIBUTE: usize = 1 << 20;
+pub const ATTRIBUTE_LIMIT: usize = 1 << 20;
 
 impl Settings {
     /// Refuses the snapshot with all of its faults at once. Without `phase`, `KUBERNETES_MASTER` decides.
@@ -136,7 +136,7 @@ fn decode(snapshot: &Snapshot) -> Result<BTreeMap<&'static str, String>, Refused
     let mut faults = Vec::new();
     for &name in ATTRIBUTES {
         let bytes = snapshot.attributes.get(name).map_or(&[][..], Vec::as_slice);
-        if bytes.len() > MAX_ATTRIBUTE {
+        if bytes.len() > ATTRIBUTE_LIMIT {
             faults.push(Fault::in_attribute(
                 name,
                 "is larger than the limit of 1 MiB",

@@ -20,6 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use fault::{Fault, Refused, Severity};
 pub use key::{Group, Key, Spec, Status};
+pub use load::ATTRIBUTE_LIMIT;
 use serde::{Deserialize, Serialize};
 pub use snapshot::{ATTRIBUTES, Instance, KUBE_ENV, KUBE_MASTER_CERTS, Snapshot};
 pub use version::Version;

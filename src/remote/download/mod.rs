@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, LOCATION, RANGE};
 use reqwest::{Client, NoProxy, Proxy, Response, Url, redirect};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::metadata;
 use super::names::Resolver;
@@ -81,7 +81,7 @@ impl Downloader {
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.client().map_err(Failure::Permanent)?.get(url.clone()).headers(private.clone());
             if let Some(token) = token.take() {
-                request = request.bearer_auth(token.secret.expose_secret());
+                request = request.bearer_auth(token.expose_secret());
             }
             if offset > 0 {
                 request = request.header(RANGE, format!("bytes={offset}-"));
@@ -117,7 +117,7 @@ impl Downloader {
     }
 
     /// Asked for before each request, since a token may have only minutes left.
-    async fn token_for(&self, url: &Url) -> Result<Option<metadata::AccessToken>> {
+    async fn token_for(&self, url: &Url) -> Result<Option<SecretString>> {
         if url.origin() != self.cloud_storage.origin() {
             return Ok(None);
         }

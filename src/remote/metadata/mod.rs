@@ -12,16 +12,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use secrecy::SecretString;
 
-use crate::settings::{Fault, Snapshot};
-pub use server::AccessToken;
+use crate::settings::{ATTRIBUTE_LIMIT, Fault, Snapshot};
 use server::Server;
 
 /// By address, so that the first request of a boot does not wait for DNS.
 pub const DEFAULT_HOST: &str = "169.254.169.254";
 
-/// Four times what GCE stores in one attribute.
-const ATTRIBUTE_LIMIT: usize = 1 << 20;
 /// Sixteen times what GCE stores for one machine.
 const TOTAL_LIMIT: usize = 8 << 20;
 
@@ -65,7 +63,7 @@ impl Source {
     }
 
     /// A token of the machine's service account, if it has one. It may have only minutes left: ask before each use.
-    pub async fn access_token(&self, timeout: Duration) -> Result<Option<AccessToken>> {
+    pub async fn access_token(&self, timeout: Duration) -> Result<Option<SecretString>> {
         match self {
             Self::Server(host) => Server::new(host)?.access_token(timeout).await,
             Self::Folder(_) => Ok(None),

@@ -31,11 +31,6 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
 /// No content ever has this ETag, so the server answers at once.
 const STALE_ETAG: &str = "0";
 
-pub struct AccessToken {
-    pub secret: SecretString,
-    pub expires_in: Duration,
-}
-
 pub struct Server {
     client: Client,
     base: Url,
@@ -104,18 +99,13 @@ impl Server {
         Ok(answer.map(|answer| answer.value).unwrap_or_default())
     }
 
-    pub async fn access_token(&self, timeout: Duration) -> Result<Option<AccessToken>> {
+    pub async fn access_token(&self, timeout: Duration) -> Result<Option<SecretString>> {
         #[derive(Deserialize)]
         struct Token {
             access_token: String,
-            #[serde(default)]
-            expires_in: u64,
         }
         let token = self.get::<Token>("service-accounts/default/token", timeout).await;
-        Ok(token.context("get a token for the machine's service account")?.map(|token| AccessToken {
-            secret: token.access_token.into(),
-            expires_in: Duration::from_secs(token.expires_in),
-        }))
+        Ok(token.context("get a token for the machine's service account")?.map(|token| token.access_token.into()))
     }
 
     pub async fn put_guest_attribute(&self, key: &str, value: &str) -> Result<()> {

@@ -127,7 +127,7 @@ async fn the_service_account_is_optional() {
     let source = source(&server);
     assert_eq!(source.scopes(PATIENT).await.unwrap(), ["https://example.test/a", "https://example.test/b"]);
     let token = source.access_token(PATIENT).await.unwrap().unwrap();
-    assert_eq!((token.secret.expose_secret(), token.expires_in.as_secs()), ("t0ken", 240));
+    assert_eq!(token.expose_secret(), "t0ken");
     assert!(source.scopes(PATIENT).await.unwrap().is_empty());
     assert!(source.access_token(PATIENT).await.unwrap().is_none());
 }

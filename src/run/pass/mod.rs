@@ -25,6 +25,7 @@ use super::status::Expected;
 use super::{Options, Report, Stage, state_folder};
 use crate::apply::State;
 use crate::apply::services::{Outcome, Services};
+use crate::apply::storage::Storage;
 use crate::host::journal::Journal;
 use crate::host::systemd::Systemd;
 use crate::host::{Root, durable};
@@ -41,6 +42,8 @@ pub struct Pass<'a> {
     report: &'a mut Report,
     carried: &'a mut Carried,
     firewall: Option<EarlyLook>,
+    /// Present once the `storage` stage has run. A busy node's mount table is too long to read twice.
+    storage: Option<Storage>,
 }
 
 /// Begins the `settings` stage. The connection to systemd is made while the metadata server is waited for.
@@ -68,7 +71,7 @@ impl<'a> Pass<'a> {
         report: &'a mut Report,
         carried: &'a mut Carried,
     ) -> Self {
-        let mut pass = Self { options, root, systemd, mode, report, carried, firewall: None };
+        let mut pass = Self { options, root, systemd, mode, report, carried, firewall: None, storage: None };
         // The first run of a boot has rules to add.
         if pass.runs_live(Stage::Configure) && root.exists(READY_MARKER) {
             pass.firewall = EarlyLook::start(options.timeout);
@@ -155,7 +158,6 @@ impl<'a> Pass<'a> {
         let (&Inputs { root, options, machine, release, .. }, acts) = (inputs, self.activates());
         let cx = inputs.context(&rendered.tokens);
         let services = Services { systemd: self.systemd, journal: &Journal::SYSTEM, root, desired: &rendered.desired };
-        let api_server_is_new = acts && trial.starts_api_server(&cx, &rendered.desired)?;
         let late_images = match &staged {
             Some(staged) => self.load_images(staged, Runtime::of(&cx), services, trial.is_first_boot()).await?,
             None => None,
@@ -168,8 +170,8 @@ impl<'a> Pass<'a> {
             staged.commit()?;
             self.report.changes.append(&mut staged.changes);
         }
-        if self.runs_live(Stage::Storage) {
-            self.report.add(storage::after_install(machine, release, self.mode)?);
+        if let Some(storage) = &mut self.storage {
+            self.report.add(storage::after_install(storage, machine, release)?);
             root.forget_folders();
         }
         let held = late_images.as_ref().map_or(&[][..], |late| &late.pods);
@@ -183,7 +185,7 @@ impl<'a> Pass<'a> {
             activation.confirm(&mut started).await;
         }
         if acts {
-            self.prove(&cx, services, &mut trial, &started, api_server_is_new).await?;
+            self.prove(&cx, services, &mut trial, &started).await?;
         }
         let is_whole = [Stage::Identity, Stage::Configure].iter().all(|stage| !options.skips(*stage));
         if self.mode == Mode::Apply && is_whole && (acts || !root.is_live()) {
@@ -202,7 +204,8 @@ impl<'a> Pass<'a> {
         let mut machine = facts::machine(root, settings)?;
         if self.runs_live(Stage::Storage) {
             self.report.begin(Stage::Storage);
-            self.report.add(storage::converge(settings, &machine, self.mode, options.timeout)?);
+            let storage = self.storage.insert(Storage::observe(self.mode, options.timeout)?);
+            self.report.add(storage::before_install(storage, settings, &machine)?);
             root.forget_folders();
         }
         if settings.is_master() {

@@ -9,14 +9,12 @@ use crate::run::Stage;
 use crate::run::safety::{Failed, Monitor, Trial};
 
 impl Pass<'_> {
-    /// `api_server_is_new` says that it was started or restarted, whether or not it worked before.
     pub(super) async fn prove(
         &mut self,
         cx: &Context<'_>,
         services: Services<'_>,
         trial: &mut Trial<'_>,
         started: &Outcome,
-        api_server_is_new: bool,
     ) -> Result<()> {
         // A unit that the machine can do without fails the run only once all else is done.
         if let Some(failure) = started.failures.iter().find(|failure| !failure.is_optional) {
@@ -24,7 +22,7 @@ impl Pass<'_> {
             let message = started.check().err().map(|error| error.to_string()).unwrap_or_default();
             return Err(trial.fail(Failed { component, message }, self.carried).await?);
         }
-        let names = trial.to_prove(api_server_is_new && self.runs_live(Stage::Cluster));
+        let names = trial.to_prove(self.runs_live(Stage::Cluster));
         if names.is_empty() {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! The storage stage. Its functions block, and `timeout` bounds each wait for a disk.
+//! The storage stage. Its functions block.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,10 +14,9 @@ use crate::plan::{Effects, Mode};
 use crate::settings::{Instance, Settings};
 
 /// All that must be mounted before the release is installed.
-pub fn converge(settings: &Settings, machine: &Machine, mode: Mode, timeout: Duration) -> Result<Effects> {
-    let mut storage = Storage::observe(mode, timeout)?;
+pub fn before_install(storage: &mut Storage, settings: &Settings, machine: &Machine) -> Result<Effects> {
     if settings.is_master() {
-        mount_master_disk(&mut storage, &settings.instance)?;
+        mount_master_disk(storage, &settings.instance)?;
     }
 
     let listed = settings.instance.disks.iter().filter(|name| is_local_ssd(name)).count();
@@ -34,17 +33,16 @@ pub fn converge(settings: &Settings, machine: &Machine, mode: Mode, timeout: Dur
     }
 
     model::before_install(settings, machine).iter().try_for_each(|mount| storage.mount(mount))?;
-    Ok(storage.effects)
+    Ok(std::mem::take(&mut storage.effects))
 }
 
 /// The mounts that depend on the release. They must be there before the kubelet starts.
-pub fn after_install(machine: &Machine, release: &Release, mode: Mode) -> Result<Effects> {
-    let mut storage = Storage::observe(mode, Duration::ZERO)?;
+pub fn after_install(storage: &mut Storage, machine: &Machine, release: &Release) -> Result<Effects> {
     // `etc` alone is there for its resolv.conf, even without the mounter.
     let names = model::mounter_home(machine).join("rootfs").read_dir().into_iter().flatten().flatten();
     let has_mounter = names.into_iter().any(|entry| entry.file_name() != "etc");
     model::after_install(machine, release, has_mounter).iter().try_for_each(|mount| storage.mount(mount))?;
-    Ok(storage.effects)
+    Ok(std::mem::take(&mut storage.effects))
 }
 
 /// Mounts the master disk, which holds the last good settings. Without valid settings a blank one stays blank.

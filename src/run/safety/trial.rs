@@ -45,13 +45,15 @@ pub struct Trial<'a> {
     history: Option<History>,
     /// The keys and attributes that differ from the last good ones.
     changed: Vec<String>,
+    /// It is started or restarted, whether or not it worked before. Known from [`Trial::begin`] on.
+    api_server_is_new: bool,
 }
 
 impl<'a> Trial<'a> {
     pub fn new(root: &'a Root, options: &'a Options, settings: &'a Settings, revision: Revision) -> Result<Self> {
         let history = History::load(root, settings.phase)?;
         let changed = history.as_ref().map(|history| history.good.differences(&revision)).unwrap_or_default();
-        Ok(Self { root, options, settings, revision, history, changed })
+        Ok(Self { root, options, settings, revision, history, changed, api_server_is_new: false })
     }
 
     pub fn is_first_boot(&self) -> bool {
@@ -119,18 +121,6 @@ impl<'a> Trial<'a> {
         Ok(restarting)
     }
 
-    /// Whether this run, or one that did not get to its end, has an API server to see to.
-    pub fn starts_api_server(&self, cx: &Context, desired: &Desired) -> Result<bool> {
-        let proven = self.history.as_ref().and_then(|history| history.components.get(API_SERVER));
-        let Some(api_server) = Component::all(desired).into_iter().find(|component| component.name == API_SERVER)
-        else {
-            return Ok(false);
-        };
-        Ok(!self.root.exists(READY_MARKER)
-            || proven != Some(&api_server.digest())
-            || self.restarting(cx, desired)?.iter().any(Component::is_disruptive))
-    }
-
     /// Waits until this master may make the restarts that `desired` calls for. True if time has passed, so that the plan must be made again.
     pub async fn wait_for_turn(&mut self, cx: &Context<'_>, desired: &Desired, carried: &mut Carried) -> Result<bool> {
         let Some(history) = self.history.as_ref().filter(|_| !carried.goes_ahead && self.root.exists(READY_MARKER))
@@ -165,6 +155,15 @@ impl<'a> Trial<'a> {
 
     /// Records what must hold whenever the run stops. Call before the first write.
     pub async fn begin(&mut self, cx: &Context<'_>, services: Services<'_>, will_activate: bool) -> Result<()> {
+        let is_up = will_activate && self.root.exists(READY_MARKER);
+        let restarting = if is_up { self.restarting(cx, services.desired)? } else { Vec::new() };
+        let api_server = Component::all(services.desired).into_iter().find(|component| component.name == API_SERVER);
+        // A run that did not get to its end may have left one to see to.
+        let proven = self.history.as_ref().and_then(|history| history.components.get(API_SERVER));
+        self.api_server_is_new = api_server.is_some_and(|api_server| {
+            !is_up || proven != Some(&api_server.digest()) || restarting.iter().any(Component::is_disruptive)
+        });
+
         let Some(stored) = &self.history else { return Ok(()) };
         let mut history = stored.clone();
         let release = cx.release.version.to_string();
@@ -176,8 +175,6 @@ impl<'a> Trial<'a> {
         if std::mem::replace(&mut history.release, release.clone()) != release {
             unproven.irreversible.insert("the release".to_owned());
         }
-        let is_up = will_activate && self.root.exists(READY_MARKER);
-        let restarting = if is_up { self.restarting(cx, services.desired)? } else { Vec::new() };
         if !restarting.is_empty() {
             let monitor = Monitor::new(cx, services)?;
             let answers = join_all(restarting.iter().map(|component| monitor.answers(component))).await;
@@ -196,12 +193,12 @@ impl<'a> Trial<'a> {
         self.store(history)
     }
 
-    /// The components that have to serve before the run counts as a success. `also_api_server` adds the API server
-    /// even if it was down before, as on a first boot.
+    /// The components that have to serve before the run counts as a success. `also_api_server` adds a new API
+    /// server even if it was down before, as on a first boot.
     pub fn to_prove(&self, also_api_server: bool) -> BTreeSet<String> {
         let unproven = self.history.as_ref().and_then(|history| history.unproven.clone()).unwrap_or_default();
         let mut names = unproven.were_healthy;
-        if also_api_server {
+        if also_api_server && self.api_server_is_new {
             names.extend([API_SERVER, "etcd", "etcd-events"].map(str::to_owned));
         }
         names

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::json;
 
+use super::certificates::{self, Certificate};
+use super::metrics;
 use super::record::{InProgress, LastRun, Record, now};
-use super::{certificates, metrics};
 use crate::host::Root;
 use crate::plan::RUN_FOLDER;
 use crate::remote::metadata::Source;
@@ -39,8 +40,9 @@ pub fn note_problem(message: impl FnOnce() -> String) {
 pub struct Publisher {
     earlier: Option<LastRun>,
     stop: mpsc::Sender<()>,
-    /// A thread of its own, since the run blocks on disks. It returns whether it published anything.
-    ticker: JoinHandle<bool>,
+    /// A thread of its own, since the run blocks on disks. It returns the certificates as the run found them, and
+    /// whether it published anything.
+    ticker: JoinHandle<(Option<Vec<Certificate>>, bool)>,
 }
 
 impl Publisher {
@@ -49,13 +51,16 @@ impl Publisher {
         enter(Stage::Settings);
         let (stop, stopped) = mpsc::channel();
         let (options, last_run) = (options.clone(), earlier.clone());
-        let ticker = std::thread::spawn(move || tick(&options, last_run, &stopped));
+        let ticker = std::thread::spawn(move || {
+            let Ok(root) = Root::open(options.root.as_deref()) else { return (None, false) };
+            (certificates::find(&root).ok(), tick(&root, &options, last_run, &stopped))
+        });
         Self { earlier, stop, ticker }
     }
 
     pub async fn finish(self, root: &Root, options: &Options, report: &Report, result: &Result<()>) {
         drop(self.stop);
-        let published_progress = self.ticker.join().unwrap_or(true);
+        let (certificates, published_progress) = self.ticker.join().unwrap_or((None, true));
         // A run that never reached its first stage, such as a mistyped `rotate`, says nothing about the machine.
         if report.stages.is_empty() {
             return;
@@ -65,7 +70,9 @@ impl Publisher {
         // Refused settings leave an untouched root folder untouched.
         if root.is_live() || result.is_ok() || root.exists(RUN_FOLDER) {
             let record = Record { last_run: Some(run.clone()), in_progress: None };
-            let stored = record.store(root).and_then(|()| metrics::write(root, &run, &certificates::find(root)?));
+            let unchanged = certificates.filter(|_| result.is_ok() && run.changes == 0);
+            let certificates = unchanged.map_or_else(|| certificates::find(root), Ok);
+            let stored = record.store(root).and_then(|()| metrics::write(root, &run, &certificates?));
             stored.unwrap_or_else(|error| tracing::warn!("{error:#}"));
         }
         if is_news || published_progress {
@@ -80,8 +87,7 @@ impl Publisher {
     }
 }
 
-fn tick(options: &Options, last_run: Option<LastRun>, stopped: &mpsc::Receiver<()>) -> bool {
-    let Ok(root) = Root::open(options.root.as_deref()) else { return false };
+fn tick(root: &Root, options: &Options, last_run: Option<LastRun>, stopped: &mpsc::Receiver<()>) -> bool {
     let mut record = Record { last_run, in_progress: None };
     let (mut due, mut published) = (Instant::now() + FIRST_PUBLICATION, false);
     while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
@@ -89,7 +95,7 @@ fn tick(options: &Options, last_run: Option<LastRun>, stopped: &mpsc::Receiver<(
         let is_waiting = current.as_ref().is_some_and(|current| current.last_error.is_some());
         if current != record.in_progress && (root.is_live() || is_waiting || root.exists(RUN_FOLDER)) {
             record.in_progress = current.clone();
-            record.store(&root).unwrap_or_else(|error| tracing::debug!("{error:#}"));
+            record.store(root).unwrap_or_else(|error| tracing::debug!("{error:#}"));
         }
         if let Some(current) = current.filter(|_| Instant::now() >= due) {
             publish_progress(&options.source, &current);
