@@ -13,12 +13,14 @@
 //! | [`plan`] | Resources, and desired against observed |
 //! | [`host`] | This machine |
 //! | [`mod@format`] | Text in and out |
+//! | `parallel` | Short jobs side by side |
 
 pub mod apply;
 pub mod cli;
 pub mod format;
 pub mod host;
 pub mod model;
+mod parallel;
 pub mod plan;
 pub mod remote;
 pub mod run;

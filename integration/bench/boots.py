@@ -23,6 +23,8 @@ FLOOR = "the floor"
 THROTTLE = 25_000_000
 SCRIPTS_LAST_SLEEP = 3
 RERUNS = 5
+# New leaders keep both cores busy for a moment.
+CONTROLLERS_SETTLE = 5
 
 
 def _start(host: Host, who: str) -> str:
@@ -75,7 +77,10 @@ def master(results: Results, rows: set[str]) -> None:
                 product.wait(host)
             results.boots[who].append(_spans(host, who, start, ready))
             if rows & {"rerun", "token"}:
-                script.wait(host) if who == SCRIPT else Api(host).wait_for_leaders()
+                if who == SCRIPT:
+                    script.wait(host)
+                Api(host).wait_for_leaders()
+                time.sleep(CONTROLLERS_SETTLE)
             if "rerun" in rows:
                 (_rerun_script if who == SCRIPT else _rerun_ours)(host, results)
             if "token" in rows:

@@ -8,14 +8,15 @@ use nix::sys::stat::{FileStat, SFlag, fstat};
 
 use crate::format::yaml;
 use crate::host::{OpenFolder, Planted, Root, durable, split_path};
+use crate::parallel::{self, BUSY_AT_ONCE};
 use crate::plan::{Desired, Found, Ledger, Log, MANIFEST_FOLDER, Observed, Owner, is_credential_table, stand_in};
 
 /// A file that has grown by more than this is moved aside, not copied: its owner could fill the master disk.
 const MAX_GROWTH: usize = 16 << 20;
+const PATHS_PER_SHARE: usize = 16;
 
 pub fn files(root: &Root, desired: &Desired, ledger: &Ledger) -> Result<Observed> {
-    let observed = Observed { owners_count: durable::can_set_owners(), ..Observed::default() };
-    let mut look = Look { root, observed };
+    let mut look = Look::new(root);
     for folder in &desired.folders {
         if let Some(open) = look.folder(&folder.path)? {
             let (mode, owner) = access(&fstat(&open.handle).with_context(|| format!("look at {}", folder.path))?);
@@ -26,16 +27,16 @@ pub fn files(root: &Root, desired: &Desired, ledger: &Ledger) -> Result<Observed
     let links = desired.links.iter().map(|link| &link.path).chain(&ledger.links).map(|path| (path, Wanted::Link));
     let files = desired.files.iter().map(|(path, file)| (path, Wanted::File(&file.content)));
     let unwanted = ledger.files.keys().filter(|path| !desired.files.contains_key(*path));
-    for (path, wanted) in logs.chain(links).chain(files).chain(unwanted.map(|path| (path, Wanted::Nothing))) {
-        let (parent, name) = split_path(path);
-        let Some(folder) = look.folder(parent)? else { continue };
-        look.at(&folder, path, wanted).with_context(|| format!("look at {path}"))?;
-        let temporary = durable::temporary_name(name);
-        match entry(&folder, &temporary, Read::Not).with_context(|| format!("look beside {path}"))? {
-            Some(Found::Folder { .. }) => look.observed.obstacles.extend([format!("{parent}/{temporary}")]),
-            Some(_) => look.observed.temporary_files.push(format!("{parent}/{temporary}")),
-            None => {}
-        }
+    let paths = Vec::from_iter(logs.chain(links).chain(files).chain(unwanted.map(|path| (path, Wanted::Nothing))));
+    let look_at_share = |share: &&[(&String, Wanted)]| {
+        let mut look = Look::new(root);
+        share.iter().try_for_each(|&(path, wanted)| look.at_and_beside(path, wanted)).map(|()| look.observed)
+    };
+    for share in parallel::map(&Vec::from_iter(paths.chunks(PATHS_PER_SHARE)), BUSY_AT_ONCE, look_at_share) {
+        let Observed { entries, temporary_files, obstacles, .. } = share?;
+        look.observed.entries.extend(entries);
+        look.observed.temporary_files.extend(temporary_files);
+        look.observed.obstacles.extend(obstacles);
     }
     look.at_other_manifests(desired, ledger)?;
     Ok(look.observed)
@@ -55,7 +56,24 @@ struct Look<'r> {
     observed: Observed,
 }
 
-impl Look<'_> {
+impl<'r> Look<'r> {
+    fn new(root: &'r Root) -> Self {
+        Self { root, observed: Observed { owners_count: durable::can_set_owners(), ..Observed::default() } }
+    }
+
+    fn at_and_beside(&mut self, path: &str, wanted: Wanted) -> Result<()> {
+        let (parent, name) = split_path(path);
+        let Some(folder) = self.folder(parent)? else { return Ok(()) };
+        self.at(&folder, path, wanted).with_context(|| format!("look at {path}"))?;
+        let temporary = durable::temporary_name(name);
+        match entry(&folder, &temporary, Read::Not).with_context(|| format!("look beside {path}"))? {
+            Some(Found::Folder { .. }) => self.observed.obstacles.extend([format!("{parent}/{temporary}")]),
+            Some(_) => self.observed.temporary_files.push(format!("{parent}/{temporary}")),
+            None => {}
+        }
+        Ok(())
+    }
+
     fn folder(&mut self, path: &str) -> Result<Option<Arc<OpenFolder>>> {
         self.root.folder(path).or_else(|error| {
             let Some(Planted(obstacle)) = Planted::behind(&error) else { return Err(error) };

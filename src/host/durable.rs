@@ -5,7 +5,6 @@ use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -13,10 +12,7 @@ use nix::fcntl::{OFlag, renameat};
 use nix::unistd::{UnlinkatFlags, geteuid, symlinkat, unlinkat};
 
 use super::{OpenFolder, Root, split_path};
-
-/// Syncs that wait together share one commit of the file system's journal.
-const SYNCS_AT_ONCE: usize = 32;
-const HELPER_STACK: usize = 256 << 10;
+use crate::parallel::{self, SYNCS_AT_ONCE};
 
 #[derive(Clone, Copy)]
 pub struct NewFile<'a> {
@@ -261,13 +257,5 @@ fn remove_entry(folder: &OpenFolder, name: &str) -> nix::Result<()> {
 }
 
 fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    let next = AtomicUsize::new(0);
-    let worker = || std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed))).try_for_each(&work);
-    std::thread::scope(|scope| {
-        // A machine that is short of memory or tasks gives fewer helpers, and this thread does the rest.
-        let start = |_| std::thread::Builder::new().stack_size(HELPER_STACK).spawn_scoped(scope, worker).ok();
-        let helpers: Vec<_> = (1..items.len().min(SYNCS_AT_ONCE)).map_while(start).collect();
-        let own = worker();
-        helpers.into_iter().map(|helper| helper.join().expect("a worker does not panic")).fold(own, Result::and)
-    })
+    parallel::map(items, SYNCS_AT_ONCE, work).into_iter().collect()
 }

@@ -34,6 +34,7 @@ pub use node::runtime::Runtime;
 pub use release::{Bundle, Release};
 pub use workload::{PodTemplate, Workload};
 
+use crate::parallel::{self, BUSY_AT_ONCE};
 use crate::plan::Resource;
 use crate::settings::Refused;
 
@@ -45,8 +46,10 @@ const SHARED: &[Component] = &[pki::resources, network::resources, service::reso
 pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let (mut resources, mut faults) = (Vec::new(), Vec::new());
     let by_role = if cx.settings.is_master() { master::COMPONENTS } else { node::WORKERS_ONLY };
-    for component in [SHARED, node::COMPONENTS, by_role].concat() {
-        match component(cx) {
+    // The addons come last and take longest, so the work goes backwards.
+    let backwards = Vec::from_iter([SHARED, node::COMPONENTS, by_role].concat().into_iter().rev());
+    for made in parallel::map(&backwards, BUSY_AT_ONCE, |component| component(cx)).into_iter().rev() {
+        match made {
             Ok(more) => resources.extend(more),
             Err(error) => {
                 let Refused(more) = error.downcast()?;

@@ -5,18 +5,16 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::thread;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::{Destination, Fault};
+use crate::parallel::{self, SYNCS_AT_ONCE};
 
 const BLOCK: usize = 128 << 10;
 /// Writing to the disk starts after this many bytes, so that the final sync has little left to wait for.
 const WRITEBACK_STEP: i64 = 8 << 20;
-/// Syncs that overlap share one commit of the file system's journal.
-const SYNC_THREADS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Writer {
@@ -80,14 +78,8 @@ impl Writer {
 
     pub fn sync(self) -> Result<(), Fault> {
         let paths: Vec<&PathBuf> = self.files.iter().chain(&self.folders).collect();
-        let sync_share = |share: &[&PathBuf]| {
-            share.iter().try_for_each(|path| File::open(path).and_then(|file| file.sync_all()).map_err(disk(path)))
-        };
-        thread::scope(|scope| {
-            let shares = paths.chunks(paths.len().div_ceil(SYNC_THREADS).max(1));
-            let threads: Vec<_> = shares.map(|share| scope.spawn(move || sync_share(share))).collect();
-            threads.into_iter().try_for_each(|thread| thread.join().ok().context("sync files").map_err(Fault::Disk)?)
-        })
+        let sync = |path: &&PathBuf| File::open(path).and_then(|file| file.sync_all()).map_err(disk(path));
+        parallel::map(&paths, SYNCS_AT_ONCE, sync).into_iter().collect()
     }
 
     fn written(&self, file: &Destination) -> Result<PathBuf, Fault> {

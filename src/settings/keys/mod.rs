@@ -1,5 +1,8 @@
 //! The catalogue: every kube-env key, in one file for each subject.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use super::{Group, Spec};
 
 macro_rules! groups {
@@ -46,7 +49,8 @@ pub fn all() -> impl Iterator<Item = &'static Spec> {
 }
 
 pub fn find(name: &str) -> Option<&'static Spec> {
-    all().find(|spec| spec.name == name)
+    static BY_NAME: LazyLock<HashMap<&str, &Spec>> = LazyLock::new(|| all().map(|spec| (spec.name, spec)).collect());
+    BY_NAME.get(name).copied()
 }
 
 /// The known key that `name` is most likely a misspelling of.
