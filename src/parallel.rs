@@ -3,21 +3,27 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+/// How many threads work at once, the caller's included, and the stack of each further one.
+#[derive(Clone, Copy)]
+pub struct Threads {
+    count: usize,
+    stack: usize,
+}
+
 /// Syncs that wait together share one commit of the file system's journal.
-pub const SYNCS_AT_ONCE: usize = 32;
+pub const FOR_SYNCS: Threads = Threads { count: 32, stack: 256 << 10 };
 /// For jobs that keep a core busy. A run has only milliseconds of those, which more threads would not repay.
-pub const BUSY_AT_ONCE: usize = 2;
-const HELPER_STACK: usize = 2 << 20;
+pub const FOR_COMPUTING: Threads = Threads { count: 2, stack: 2 << 20 };
 
 /// What `work` makes of each item, in their order.
-pub fn map<T: Sync, R: Send>(items: &[T], at_once: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+pub fn map<T: Sync, R: Send>(items: &[T], threads: Threads, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
     let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < items.len());
     let worker = || std::iter::from_fn(take).map(|index| (index, work(&items[index]))).collect::<Vec<_>>();
     let mut results = thread::scope(|scope| {
         // A machine that is short of memory or tasks gives fewer helpers, and this thread does the rest.
-        let start = |_| thread::Builder::new().stack_size(HELPER_STACK).spawn_scoped(scope, worker).ok();
-        let helpers: Vec<_> = (1..items.len().min(at_once)).map_while(start).collect();
+        let start = |_| thread::Builder::new().stack_size(threads.stack).spawn_scoped(scope, worker).ok();
+        let helpers: Vec<_> = (1..items.len().min(threads.count)).map_while(start).collect();
         let mut results = worker();
         results.extend(helpers.into_iter().flat_map(|helper| helper.join().expect("a worker does not panic")));
         results
@@ -35,6 +41,6 @@ mod tests {
             std::thread::sleep(std::time::Duration::from_micros(20 * item));
             item
         };
-        assert_eq!(super::map(&items, 8, slowly), items);
+        assert_eq!(super::map(&items, super::FOR_SYNCS, slowly), items);
     }
 }

@@ -8,7 +8,7 @@ use nix::sys::stat::{FileStat, SFlag, fstat};
 
 use crate::format::yaml;
 use crate::host::{OpenFolder, Planted, Root, durable, split_path};
-use crate::parallel::{self, BUSY_AT_ONCE};
+use crate::parallel::{self, FOR_COMPUTING};
 use crate::plan::{Desired, Found, Ledger, Log, MANIFEST_FOLDER, Observed, Owner, is_credential_table, stand_in};
 
 /// A file that has grown by more than this is moved aside, not copied: its owner could fill the master disk.
@@ -32,7 +32,7 @@ pub fn files(root: &Root, desired: &Desired, ledger: &Ledger) -> Result<Observed
         let mut look = Look::new(root);
         share.iter().try_for_each(|&(path, wanted)| look.at_and_beside(path, wanted)).map(|()| look.observed)
     };
-    for share in parallel::map(&Vec::from_iter(paths.chunks(PATHS_PER_SHARE)), BUSY_AT_ONCE, look_at_share) {
+    for share in parallel::map(&Vec::from_iter(paths.chunks(PATHS_PER_SHARE)), FOR_COMPUTING, look_at_share) {
         let Observed { entries, temporary_files, obstacles, .. } = share?;
         look.observed.entries.extend(entries);
         look.observed.temporary_files.extend(temporary_files);

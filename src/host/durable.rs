@@ -12,7 +12,7 @@ use nix::fcntl::{OFlag, renameat};
 use nix::unistd::{UnlinkatFlags, geteuid, symlinkat, unlinkat};
 
 use super::{OpenFolder, Root, split_path};
-use crate::parallel::{self, SYNCS_AT_ONCE};
+use crate::parallel::{self, FOR_SYNCS};
 
 #[derive(Clone, Copy)]
 pub struct NewFile<'a> {
@@ -257,5 +257,5 @@ fn remove_entry(folder: &OpenFolder, name: &str) -> nix::Result<()> {
 }
 
 fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    parallel::map(items, SYNCS_AT_ONCE, work).into_iter().collect()
+    parallel::map(items, FOR_SYNCS, work).into_iter().collect()
 }

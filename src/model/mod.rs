@@ -34,7 +34,7 @@ pub use node::runtime::Runtime;
 pub use release::{Bundle, Release};
 pub use workload::{PodTemplate, Workload};
 
-use crate::parallel::{self, BUSY_AT_ONCE};
+use crate::parallel::{self, FOR_COMPUTING};
 use crate::plan::Resource;
 use crate::settings::Refused;
 
@@ -48,7 +48,7 @@ pub fn resources(cx: &Context) -> Result<Vec<Resource>> {
     let by_role = if cx.settings.is_master() { master::COMPONENTS } else { node::WORKERS_ONLY };
     // The addons come last and take longest, so the work goes backwards.
     let backwards = Vec::from_iter([SHARED, node::COMPONENTS, by_role].concat().into_iter().rev());
-    for made in parallel::map(&backwards, BUSY_AT_ONCE, |component| component(cx)).into_iter().rev() {
+    for made in parallel::map(&backwards, FOR_COMPUTING, |component| component(cx)).into_iter().rev() {
         match made {
             Ok(more) => resources.extend(more),
             Err(error) => {

@@ -10,7 +10,7 @@ use anyhow::anyhow;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::{Destination, Fault};
-use crate::parallel::{self, SYNCS_AT_ONCE};
+use crate::parallel::{self, FOR_SYNCS};
 
 const BLOCK: usize = 128 << 10;
 /// Writing to the disk starts after this many bytes, so that the final sync has little left to wait for.
@@ -79,7 +79,7 @@ impl Writer {
     pub fn sync(self) -> Result<(), Fault> {
         let paths: Vec<&PathBuf> = self.files.iter().chain(&self.folders).collect();
         let sync = |path: &&PathBuf| File::open(path).and_then(|file| file.sync_all()).map_err(disk(path));
-        parallel::map(&paths, SYNCS_AT_ONCE, sync).into_iter().collect()
+        parallel::map(&paths, FOR_SYNCS, sync).into_iter().collect()
     }
 
     fn written(&self, file: &Destination) -> Result<PathBuf, Fault> {
