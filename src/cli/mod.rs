@@ -30,6 +30,7 @@ pub fn main() -> ExitCode {
     // Folders must be searchable by the pods' users, whatever the caller's mask.
     umask(Mode::from_bits_truncate(0o022));
     crate::host::make_room_for_open_folders();
+    crate::host::memory::give_back_large_buffers();
     let lacks_root = cli.needs_root() && !geteuid().is_root();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let status = runtime.map_err(Into::into).and_then(|runtime| {

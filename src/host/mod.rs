@@ -8,6 +8,7 @@ pub mod iptables;
 pub mod journal;
 pub mod kernel;
 pub mod logs;
+pub mod memory;
 pub mod mounts;
 pub mod network;
 pub mod oom;

@@ -1,6 +1,6 @@
 //! Shows how a file changes, and never a secret.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -53,10 +53,9 @@ fn one_flag_a_line(text: &str) -> String {
 /// Which users or keys of a secret file change.
 fn by_name(path: &str, old: &[u8], new: &[u8]) -> String {
     // Other users' rows stay as they are, and may be very many.
-    let rows = |text| <[u8]>::split_inclusive(text, |&byte| byte == b'\n');
-    let kept: HashSet<_> = if is_credential_table(path) { rows(old).collect() } else { HashSet::new() };
-    let kept: HashSet<_> = rows(new).filter(|row| kept.contains(row)).collect();
-    let [old, new] = &[old, new].map(|text| rows(text).filter(|row| !kept.contains(row)).collect::<Vec<_>>().concat());
+    let kept = if is_credential_table(path) { common_lines(old, new) } else { Vec::new() };
+    let changed = |text| lines(text).filter(|row| kept.binary_search(row).is_err()).collect::<Vec<_>>().concat();
+    let [old, new] = &[old, new].map(changed);
     let (Some(old), Some(new)) = (parts(path, old), parts(path, new)) else {
         return "~ the content is secret\n".to_owned();
     };
@@ -66,13 +65,29 @@ fn by_name(path: &str, old: &[u8], new: &[u8]) -> String {
         let likely = kept.iter().filter(|row| str::from_utf8(row).is_ok_and(|row| row.contains(&field)));
         likely.filter_map(|row| parts(path, row)).any(|users| users.contains_key(user))
     };
-    let lines = names.iter().take(MAX_NAMES).map(|&name| match (old.contains_key(name), new.contains_key(name)) {
+    let listed = names.iter().take(MAX_NAMES).map(|&name| match (old.contains_key(name), new.contains_key(name)) {
         (true, false) if keeps_a_row(name) => format!("~ {name}: one row stays, and the others are removed\n"),
         (false, _) => format!("+ {name}: added\n"),
         (_, false) => format!("- {name}: removed\n"),
         _ => format!("~ {name}: changed\n"),
     });
-    lines.chain((names.len() > MAX_NAMES).then(|| format!("~ and {} more\n", names.len() - MAX_NAMES))).collect()
+    listed.chain((names.len() > MAX_NAMES).then(|| format!("~ and {} more\n", names.len() - MAX_NAMES))).collect()
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|&byte| byte == b'\n')
+}
+
+/// Sorted. Hash sets would take three times the memory.
+fn common_lines<'a>(old: &'a [u8], new: &[u8]) -> Vec<&'a [u8]> {
+    let mut common = Vec::from_iter(lines(old));
+    common.sort_unstable();
+    common.dedup();
+    let mut is_in_new = vec![false; common.len()];
+    lines(new).filter_map(|line| common.binary_search(&line).ok()).for_each(|index| is_in_new[index] = true);
+    let mut is_in_new = is_in_new.into_iter();
+    common.retain(|_| is_in_new.next() == Some(true));
+    common
 }
 
 /// A hash of the secret under each name, for files that have names.
