@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import archives, product
+from harness import archives, debian, product
 from harness.cluster import Cluster
 from harness.host import IMAGE_UNITS
 
@@ -33,7 +33,7 @@ def test_docker_is_stopped_and_its_default_range_is_free_again(lan):
 @pytest.mark.slow
 def test_images_are_loaded_into_docker_once_and_again_after_their_removal(lan):
     node = Cluster.from_init(lan, "1.18", CONTAINER_RUNTIME="docker").bare_node()
-    docker = archives.unpacked("bookworm", "docker.io")
+    docker = debian.unpacked("bookworm", "docker.io")
     for path in ("usr/bin/docker", "usr/sbin/dockerd", "usr/sbin/docker-proxy", "usr/bin/tini-static"):
         node.put(docker / path, f"/{path}")
     for name in ("docker.service", "docker.socket"):

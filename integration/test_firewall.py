@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from harness import archives, idle, reference
+from harness import debian, idle, reference
 from harness.container import Container
 from harness.shell import run
 
@@ -52,7 +52,7 @@ def new_node(lan, back_end="nft", **settings):
 
 
 def use_iptables_of(host, suite: str, back_end: str, folder) -> None:
-    run("tar", "cf", folder / "iptables.tar", "--exclude=share", "-C", archives.unpacked(suite, "iptables"), ".")
+    run("tar", "cf", folder / "iptables.tar", "--exclude=share", "-C", debian.unpacked(suite, "iptables"), ".")
     host.sh(f"mkdir -p /opt/iptables/run; tar xf {host.offer(folder / 'iptables.tar')} -C /opt/iptables")
     host.sh("cd /opt/iptables; for name in lib lib64; do [ -e $name ] || ln -s usr/$name; done")
     host.sh("mkdir -p /opt/iptables/proc; mount --bind /proc /opt/iptables/proc")

@@ -90,11 +90,6 @@ def publish(lan: Lan, release: str, *, bundle: bool = False) -> dict[str, str]:
     return env
 
 
-def unpacked(suite: str, *packages: str) -> Path:
-    """Debian packages with all that they depend on."""
-    return part(f"{packages[0]}-{suite}", lambda root: debian._bootstrap(root, list(packages), "extract", suite), packages)
-
-
 def containerd() -> Path:
     """In the layout of containerd's own releases."""
     names = ("containerd", "containerd-shim-runc-v2", "ctr")

@@ -96,6 +96,11 @@ def bare_initrd() -> Path:
     return part("bare-initrd", build, [*wanted, init.read_text(), vm_image().name])
 
 
+def unpacked(suite: str, *packages: str) -> Path:
+    """Debian packages with all that they depend on."""
+    return part(f"{packages[0]}-{suite}", lambda root: _bootstrap(root, list(packages), "extract", suite), packages)
+
+
 def qemu_root() -> Path:
     """QEMU, unpacked and not installed: its package conflicts with a newer qemu-utils."""
     packages = ["qemu-system-x86", "qemu-utils"]
