@@ -30,6 +30,14 @@ pub fn init(level: LevelFilter) {
     let _ = tracing::subscriber::set_global_default(subscriber);
 }
 
+/// Call before the process ends.
+pub fn finish() {
+    if stderr_is_journal() {
+        // At worst, the last lines are found only by the program's name.
+        let _ = crate::host::journal::wait_until_read();
+    }
+}
+
 /// The variable alone proves nothing: it is inherited by processes whose output was redirected.
 pub fn stderr_is_journal() -> bool {
     let Ok(stream) = std::env::var("JOURNAL_STREAM") else { return false };

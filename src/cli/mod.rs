@@ -38,12 +38,14 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         status
     });
-    ExitCode::from(status.unwrap_or_else(|error| {
+    let status = status.unwrap_or_else(|error| {
         let is_denied =
             error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied);
         tracing::error!("{error:#}{}", if is_denied && lacks_root { "; run this as root" } else { "" });
         run::exit_status(&error)
-    }))
+    });
+    logging::finish();
+    ExitCode::from(status)
 }
 
 async fn dispatch(cli: Cli) -> Result<u8> {

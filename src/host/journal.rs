@@ -1,9 +1,37 @@
-//! A unit's last lines, to show with its failure.
+//! The journal: a unit's last lines, to show with its failure, and the helper's own.
 
-use std::time::{Duration, SystemTime};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
+use std::time::{Duration, Instant, SystemTime};
 
+use nix::errno::Errno;
+use nix::libc::{TIOCOUTQ, c_int, ioctl};
+
+const SOCKET: &str = "/run/systemd/journal/socket";
 const LINES: usize = 12;
 const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Waits until journald has taken all that was sent to it so far. It learns a line's unit from the sender's process,
+/// so a line that it reads after the helper's exit would be missing from `journalctl --unit`.
+pub fn wait_until_read() -> io::Result<()> {
+    let (socket, start) = (UnixDatagram::unbound()?, Instant::now());
+    socket.set_write_timeout(Some(PATIENCE))?;
+    // journald reads in order, and passes over an empty datagram.
+    socket.send_to(&[], SOCKET)?;
+    while unread_bytes(&socket)? > 0 && start.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    Ok(())
+}
+
+/// Even an empty datagram counts for some, until it is read.
+fn unread_bytes(socket: &UnixDatagram) -> io::Result<c_int> {
+    let mut bytes: c_int = 0;
+    // SAFETY: this request writes one int, and the pointer is to one.
+    Errno::result(unsafe { ioctl(socket.as_raw_fd(), TIOCOUTQ, &raw mut bytes) })?;
+    Ok(bytes)
+}
 
 /// The journal's files have no stable reader but `journalctl`.
 pub struct Journal {
