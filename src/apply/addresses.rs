@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::host::network;
+use crate::host::{Root, network};
 use crate::plan::{Action, Change, Effects, Mode, RUN_FOLDER};
 
 pub fn on_loopback(address: Ipv4Addr, wanted: bool, mode: Mode, effects: &mut Effects) -> Result<()> {
@@ -21,8 +20,8 @@ pub fn on_loopback(address: Ipv4Addr, wanted: bool, mode: Mode, effects: &mut Ef
 }
 
 /// Keeps at most one local route. A file that lasts as long as the route, until the next boot, says which is ours.
-pub fn local_route(wanted: Option<Ipv4Addr>, mode: Mode, effects: &mut Effects) -> Result<()> {
-    let record = Path::new(RUN_FOLDER).join("local-route");
+pub fn local_route(root: &Root, wanted: Option<Ipv4Addr>, mode: Mode, effects: &mut Effects) -> Result<()> {
+    let record = format!("{RUN_FOLDER}/local-route");
     let made: Option<Ipv4Addr> = fs::read_to_string(&record).ok().and_then(|text| text.parse().ok());
     let mut report = |action, address| effects.changes.push(Change::new(action, "route", format!("local {address}")));
 
@@ -34,15 +33,14 @@ pub fn local_route(wanted: Option<Ipv4Addr>, mode: Mode, effects: &mut Effects) 
             report(Action::Remove, old);
         }
         if mode == Mode::Apply {
-            fs::remove_file(&record).with_context(|| format!("remove {}", record.display()))?;
+            fs::remove_file(&record).with_context(|| format!("remove {record}"))?;
         }
     }
     if let Some(address) = wanted
         && !network::is_local(address)?
     {
         if mode == Mode::Apply {
-            let written = fs::create_dir_all(RUN_FOLDER).and_then(|()| fs::write(&record, address.to_string()));
-            written.with_context(|| format!("write {}", record.display()))?;
+            root.write_note(&record, &address.to_string())?;
             network::add_local_route(address)?;
         }
         report(Action::Create, address);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::apply::{addresses, firewall, kernel};
+use crate::host::Root;
 use crate::host::iptables::Iptables;
 use crate::model::firewall::{CHAINS, Firewall, PROXY_ADDRESS};
 use crate::model::{Release, network};
@@ -43,6 +44,7 @@ fn rules(wanted: &Firewall, iptables: &Iptables, now: &Ruleset, mode: Mode) -> R
 
 /// Blocks. `timeout` bounds each wait for the firewall's lock.
 pub fn converge(
+    root: &Root,
     settings: &Settings,
     release: &Release,
     early: Option<EarlyLook>,
@@ -62,7 +64,7 @@ pub fn converge(
 
     addresses::on_loopback(PROXY_ADDRESS, wanted.needs_proxy_address(), mode, &mut effects)?;
     match network::internal_address(settings) {
-        Ok(address) => addresses::local_route(address, mode, &mut effects)?,
+        Ok(address) => addresses::local_route(root, address, mode, &mut effects)?,
         Err(warning) => effects.warnings.push(warning),
     }
     let modules = network::modules(settings, crate::host::kernel::version());
